@@ -50,7 +50,7 @@ def test_paths_in_the_file_start_from_its_folder(config, tmp_path):
         ("fps = nan", "fps should be a finite number"),
         ("fps = true", "fps should be a valid number, not True"),
         ("chunk = 1.5", "chunk should be a valid integer"),
-        ('tracker = "sort"', "tracker should be one of link, botsort, centertrack, not 'sort'"),
+        ('tracker = "sort"', "tracker should be one of link, botsort, centertrack, greedy, not 'sort'"),
         ("dry_run = true\ndry-run = false", "gives a setting twice"),
         ("fps = 29,97", "line 1"),
     ],

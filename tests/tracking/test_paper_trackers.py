@@ -67,3 +67,10 @@ def test_centertrack_confirms_only_three_frames_in_a_row():
     tracks = follow(exactly(straight((0, 0), (2, 0), 14, hidden=~seen)), tracker="centertrack")
     assert count(tracks) == 1
     assert tracks.frame[~tracks.interpolated].tolist() == [3, 4, 5, 7, 8, 9, 10]
+
+
+def test_greedy_has_none_of_the_tracklet_rules():
+    found = exactly(straight((0, 0), (1, 0), 41, hidden=np.arange(41) == 20))
+    assert follow(found, tracker="greedy").track_id.tolist() == [1] * 20 + [2] * 20
+    misled = replace(exactly(straight((0, 0), (3, 0), 20, size=(10, 10))), offset=np.full((20, 2), 30.0))
+    assert count(follow(misled, tracker="greedy")) == 0

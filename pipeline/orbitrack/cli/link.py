@@ -12,7 +12,7 @@ from orbitrack.errors import UsageError
 @click.argument("tracks")
 @click.option("--fps", type=float, help="Frames per second.  [default: judged from the motion]")
 @click.option("--gsd", type=float, help="Metres per pixel.  [default: 1]")
-@click.option("--tracker", default="link", show_default=True, metavar="link|botsort|centertrack")
+@click.option("--tracker", default="link", show_default=True, metavar="link|botsort|centertrack|greedy")
 @click.option("--moving-only", is_flag=True, help="Drop objects that never move, however steadily detected.")
 def link(
     detections: str, tracks: str, fps: float | None, gsd: float | None, tracker: str, moving_only: bool

@@ -14,7 +14,7 @@ import click
 @click.argument("out")
 @click.option("--model", metavar="jdt|hb-yolo|PATH", help="A shipped model, or weights.  [default: jdt]")
 @click.option(
-    "--tracker", metavar="link|botsort|centertrack", help="[default: the model's own; link for jdt]"
+    "--tracker", metavar="link|botsort|centertrack|greedy", help="[default: the model's own; link for jdt]"
 )
 @click.option("--fps", type=float, metavar="RATE", help="Frames taken a second, in place of what files say.")
 @click.option("--gsd", type=float, metavar="METRES", help="The size of a pixel on the ground.")

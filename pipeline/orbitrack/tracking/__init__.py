@@ -9,7 +9,7 @@ from orbitrack.footage import Sampling
 from orbitrack.observations import Floats, Integers, Observation, Tracks
 
 # Each is a module here with a function `track(points, scale)`.
-TRACKERS = ("link", "botsort", "centertrack")
+TRACKERS = ("link", "botsort", "centertrack", "greedy")
 
 MAX_PER_FRAME = 200_000
 MAX_PER_SCENE = 100_000_000
