@@ -1,57 +1,68 @@
-"""The paper's JDT alone, with plain distillation and with the paper's, at equal steps over three seeds.
+"""The default JDT alone, with plain distillation and with the paper's, on the same examples over three seeds.
 
-python -m benchmarks.distillation [--epochs 12] [--scenes 50] [--seeds 3] [--checkpoints checkpoints]
+python -m benchmarks.distillation [--rounds 5] [--seeds 3]
 
-Students learn from the simulator and the shipped HB-YOLO, and are scored on the real clips with
-`centertrack`. A killed run goes on from its checkpoints.
+Each student is a fine view that learns from the simulator and the shipped HB-YOLO. It is scored beside the
+shipped coarse view. A killed run goes on from its checkpoints.
 """
 
 import argparse
-from pathlib import Path
+from functools import cache
 
 import numpy as np
 import torch
 
-from benchmarks.clips import CLIPS, print_row, real_clip
+from benchmarks.clips import CLIPS, real_clip
+from benchmarks.papers import parsed, print_table
 from orbitrack.evaluation.measures import Tally, evaluate
+from orbitrack.models.jdt import JDT
+from orbitrack.models.load import read_model
+from orbitrack.models.views import VIEWS
 from orbitrack.scenes import array_scene
 from orbitrack.tracking import associate
-from orbitrack.training.labelled.loop import Machine
-from orbitrack.training.labelled.recipe import Recipe, train
+from orbitrack.training.examples import Example, simulated_examples
+from orbitrack.training.objective import Objective
+from orbitrack.training.recipe import Recipe, train_view
 from orbitrack.vision.observe import observe
 
 METHODS = {
-    "alone": {},
-    "plain": {"teacher": "hb-yolo", "distillation": "plain"},
-    "paper": {"teacher": "hb-yolo", "distillation": "paper"},
+    "Alone": {},
+    "Plain": {"teacher": "hb-yolo", "distillation": "plain"},
+    "The paper's": {"teacher": "hb-yolo", "distillation": "paper"},
 }
+COLUMNS = ("MOTA", "IDF1", "held-out loss")
 
 
-def tallies_of(recipe: Recipe, clips: list[str], checkpoints: Path) -> list[Tally]:
-    device, tallies = "cuda" if torch.cuda.is_available() else "cpu", []
-    student, _ = train(recipe, None, checkpoints, Machine(device))
-    student.network.fused(device)
-    for frames, reference in map(real_clip, clips):
-        seen = observe(array_scene(frames), student, range(len(frames)), device=device)
-        tallies.append(evaluate(reference, associate(seen, tracker="centertrack")))
-    return tallies
+@cache
+def held_out() -> list[list[Example]]:
+    """Batches from seeds that training never draws."""
+    scenes = [simulated_examples(VIEWS["fine"], [1000, scene]) for scene in range(120)]
+    return [[example for scene in scenes[first::30] for example in scene] for first in range(30)]
+
+
+@torch.no_grad()
+def scores(model: JDT, device: str) -> dict[str, float]:
+    objective, tallies = Objective(model.network("fine")), []
+    loss = np.mean([sum(objective(batch, device).values()).item() for batch in held_out()])
+    for frames, reference in map(real_clip, CLIPS):
+        seen = observe(array_scene(frames), model, range(len(frames)), device=device)
+        tallies.append(evaluate(reference, associate(seen)))
+    return Tally.pool(tallies).measures() | {"held-out loss": 1000 * loss}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=12)
-    parser.add_argument("--scenes", type=int, default=50)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--clips", nargs="+", choices=CLIPS, default=CLIPS)
-    parser.add_argument("--checkpoints", type=Path, default="checkpoints")
-    arguments = parser.parse_args()
+    arguments, bench = parsed(parser, None)
+    model, device, rows = read_model("jdt"), bench.machine.device, {}
+    model.networks.to(device)
     for name, teaching in METHODS.items():
-        scores = []
+        each = []
         for seed in range(arguments.seeds):
-            recipe = Recipe(
-                "paper-jdt", seed=seed, epochs=arguments.epochs, scenes=arguments.scenes, **teaching
-            )
-            tallies = tallies_of(recipe, arguments.clips, arguments.checkpoints)
-            print_row(f"{name}, seed {seed}", tallies)
-            scores.append(Tally.pool(tallies).measures()["MOTA"])
-        print(f"{name}: mean MOTA {np.mean(scores):.1f}, from {min(scores):.1f} to {max(scores):.1f}")
+            recipe = Recipe(seed, arguments.rounds, **teaching)
+            model.networks["fine"] = train_view("fine", recipe, bench.checkpoints, device)
+            each.append(scores(model, device))
+            rows[f"{name}, seed {seed}"] = each[-1]
+        rows[f"{name}, mean"] = {key: np.mean([own[key] for own in each]) for key in COLUMNS}
+    print_table("On the real clips by centre:5, and on simulated examples in thousandths", COLUMNS, rows)

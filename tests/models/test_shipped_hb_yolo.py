@@ -12,7 +12,7 @@ from orbitrack.models.load import load_detector
 from orbitrack.models.paper_jdt.network import PaperJDT
 from orbitrack.scenes import list_scenes, open_scene
 from orbitrack.tracking import associate
-from orbitrack.training.labelled.distillation import Teaching
+from orbitrack.training.distillation import Teaching
 from orbitrack.training.labelled.objectives import objective_of
 from orbitrack.training.labelled.recipe import TEMPERATURES, Recipe
 from orbitrack.training.labelled.samples import batched
@@ -72,9 +72,7 @@ def test_its_distillation_gradient_is_a_useful_share_of_the_tracking_gradient(de
     torch.manual_seed(0)
     student = PaperJDT(replace(detector.design, name="paper-jdt", layout=design("paper-jdt").layout))
     samples = simulated_samples(detector.design, [0], np.random.default_rng(0))[:8]
-    objective = objective_of(
-        student, Teaching(detector.network, "paper", TEMPERATURES["small"], Recipe.strength)
-    )
+    objective = objective_of(student, Teaching(detector, "paper", TEMPERATURES["small"], Recipe.strength))
     losses = objective(*batched(samples, detector.design.tiling.size, "cpu"))
     taught, tracked = (
         torch.nn.utils.get_total_norm(torch.autograd.grad(loss, student.body.parameters(), retain_graph=True))

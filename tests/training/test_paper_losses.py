@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 
+from orbitrack.models.dense.families import untrained
 from orbitrack.models.hb_yolo.network import OBJECT, HBYolo, Predictions
 from orbitrack.models.paper_jdt.network import Maps, PaperJDT
+from orbitrack.training.distillation import Teaching, attended_loss, plain_loss
 from orbitrack.training.labelled.anchors import fit_anchors
 from orbitrack.training.labelled.centre_loss import centre_losses, faulty_previous, focal_loss
-from orbitrack.training.labelled.distillation import Teaching, attended_loss, plain_loss
 from orbitrack.training.labelled.objectives import objective_of
 from orbitrack.training.labelled.optimisers import METHODS
 from orbitrack.training.labelled.yolo_loss import candidates, complete_iou, yolo_losses
@@ -103,11 +104,12 @@ def test_a_low_temperature_does_not_overflow():
 
 
 def test_distillation_is_scaled_by_lambda_and_leaves_the_teacher_alone():
-    teacher, student = HBYolo(design()).eval(), PaperJDT(design("paper-jdt"))
+    detector, student = untrained(design()), PaperJDT(design("paper-jdt"))
+    teacher = detector.network.eval()
     images, losses = torch.randn(2, 2, 64, 64), []
     for strength in 0.2, 0.4:
         torch.manual_seed(1)
-        objective = objective_of(student, Teaching(teacher, "paper", 50, strength)).train()
+        objective = objective_of(student, Teaching(detector, "paper", 50, strength)).train()
         losses.append(objective(images, box(20, 20, 6, 6))["distillation"])
     losses[1].backward()
     assert losses[1].item() == pytest.approx(2 * losses[0].item())

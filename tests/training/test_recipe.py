@@ -10,7 +10,7 @@ from orbitrack.models.views import VIEWS
 from orbitrack.training import adapt
 from orbitrack.training.examples import simulated_examples
 from orbitrack.training.loop import fit
-from orbitrack.training.loss import losses
+from orbitrack.training.objective import Objective
 from orbitrack.training.recipe import Recipe
 from tests.support.processes import orbitrack
 
@@ -23,7 +23,7 @@ def examples(number):
 
 @torch.no_grad()
 def loss_of(network, batch):
-    return sum(losses(network, batch, "cpu").values()).item()
+    return sum(Objective(network)(batch, "cpu").values()).item()
 
 
 @pytest.mark.parametrize("symmetry", range(1, 8))
@@ -42,10 +42,10 @@ def test_training_learns_and_an_interrupted_one_ends_the_same(tmp_path):
     torch.manual_seed(0)
     untrained = MotionNetwork(VIEWS["fine"], 3)
     steady, stopped, resumed = (copy.deepcopy(untrained) for _ in range(3))
-    fit(steady, examples, 2, 4e-3, tmp_path / "steady", "cpu")
+    fit(Objective(steady), examples, 2, 4e-3, tmp_path / "steady", "cpu")
     with pytest.raises(KeyboardInterrupt):
-        fit(stopped, interrupted, 2, 4e-3, tmp_path / "stopped", "cpu")
-    fit(resumed, examples, 2, 4e-3, tmp_path / "stopped", "cpu")
+        fit(Objective(stopped), interrupted, 2, 4e-3, tmp_path / "stopped", "cpu")
+    fit(Objective(resumed), examples, 2, 4e-3, tmp_path / "stopped", "cpu")
     torch.testing.assert_close(resumed.state_dict(), steady.state_dict(), rtol=0, atol=0)
     assert loss_of(steady, examples(0)) < 0.8 * loss_of(untrained, examples(0))
 

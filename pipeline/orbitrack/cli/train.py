@@ -1,7 +1,7 @@
 """`orbitrack train`"""
 
 import logging
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +47,7 @@ def _choice(*values: str) -> click.Choice[str]:
 @click.option("--anchors", type=_choice("fit", "paper", "yolov7"), help="[default: fit to the data]")
 @click.option("--c3hb", type=click.IntRange(0, 2), help="C3HB modules in the backbone. [default: 2]")
 @click.option("--bot/--no-bot", default=None, help="BoT blocks, or YOLOv7's ELANs, in the neck.")
-@click.option("--teacher", metavar="MODEL", help="An HB-YOLO to distil into paper-jdt.")
+@click.option("--teacher", metavar="MODEL", help="An HB-YOLO to distil into jdt or paper-jdt.")
 @click.option("--distillation", type=_choice("paper", "plain"), help="[default: paper]")
 @click.option("--temperature", type=_POSITIVE, help="The distillation's T. [default: 50, or 5 if small]")
 @click.option("--strength", type=_POSITIVE, help="The distillation's lambda. [default: 0.2]")
@@ -81,6 +81,7 @@ def train(weights: str, checkpoints: Path, **options: Any) -> None:
         )
     model = given.pop("model", "hb-yolo" if "data" in given else "jdt")
     device = "cuda" if torch.cuda.is_available() else "cpu"
+    _refuse(given, set() if "teacher" in given else _DISTILLATION, "needs --teacher")
     if model == "jdt":
         storage.write_bytes(weights, _train_default(given, checkpoints, device))
     else:
@@ -100,7 +101,7 @@ def _train_default(given: dict[str, Any], checkpoints: Path, device: str) -> byt
     own = {field.name for field in fields(recipe.Recipe)}
     _refuse(given, given.keys() - own, "needs --model hb-yolo or paper-jdt")
     chosen = recipe.Recipe(**given)
-    return serialise(recipe.train(chosen, checkpoints, device), asdict(chosen))
+    return serialise(recipe.train(chosen, checkpoints, device), chosen.record())
 
 
 def _train_papers(model: str, given: dict[str, Any], checkpoints: Path, device: str) -> bytes:
@@ -110,7 +111,6 @@ def _train_papers(model: str, given: dict[str, Any], checkpoints: Path, device: 
 
     _refuse(given, {"fine_rounds", "coarse_rounds"}, "is for --model jdt: use --epochs")
     _refuse(given, {"teacher"} if model == "hb-yolo" else _YOLO_ONLY, f"is not for --model {model}")
-    _refuse(given, set() if "teacher" in given else _DISTILLATION, "needs --teacher")
     data = None
     if "data" in given:
         from orbitrack.datasets import read_data

@@ -27,6 +27,7 @@ from orbitrack.training.examples import (
     simulated_examples,
 )
 from orbitrack.training.loop import fit
+from orbitrack.training.objective import Objective
 from orbitrack.training.simulator import Conditions
 from orbitrack.training.simulator.paint import paint
 from orbitrack.training.simulator.terrain import Terrain
@@ -119,4 +120,5 @@ def fine_tune(model: JDT, crops: Sequence[Crop], rounds: int, seed: int, device:
         return examples
 
     with tempfile.TemporaryDirectory() as folder:
-        fit(model.network("fine"), draw, rounds, LEARNING_RATE, Path(folder) / "fine.safetensors", device)
+        checkpoint = Path(folder) / "fine.safetensors"
+        fit(Objective(model.network("fine")), draw, rounds, LEARNING_RATE, checkpoint, device)

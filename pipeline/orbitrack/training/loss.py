@@ -1,6 +1,4 @@
-"""The JDT's training objective on a batch of examples."""
-
-from collections.abc import Sequence
+"""The JDT's tracking loss."""
 
 import torch
 from torch import Tensor
@@ -15,26 +13,19 @@ from orbitrack.training.examples import (
     OFFSET_X,
     OFFSET_Y,
     WIDTH,
-    Example,
     X,
     Y,
 )
 from orbitrack.training.simulator.shapes import VEHICLE
-from orbitrack.vision.motion import Runs, Sites
+from orbitrack.vision.motion import Sites
 
 CRAFT_WEIGHT = 2.0
 
 
-def losses(network: MotionNetwork, examples: Sequence[Example], device: str) -> dict[str, Tensor]:
-    layers, noise, brightness, active = (
-        torch.stack([getattr(example, name) for example in examples]).to(device)
-        for name in ("layers", "noise", "brightness", "active")
-    )
-    boxes = torch.cat([example.boxes for example in examples]).to(device)
-    run = torch.repeat_interleave(torch.tensor([len(example.boxes) for example in examples], device=device))
-    sites = Sites(active)
-    logits, descriptions = network(Runs(layers, noise, brightness).features(sites), sites)
-
+def tracking_losses(
+    network: MotionNetwork, logits: Tensor, descriptions: Tensor, sites: Sites, boxes: Tensor, run: Tensor
+) -> dict[str, Tensor]:
+    """For what the network gave at these sites. `run` says which of the batch each box belongs to."""
     box, site, slot, shift, warmth = _footprints(boxes, run, sites)
     decided, place = boxes[box, DECIDED] > 0, site * SLOTS + slot
     target, undecided = (

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -14,7 +15,7 @@ from orbitrack.evaluation.measures import Tally, evaluate
 from orbitrack.footage import Footage
 from orbitrack.models.dense.detector import TiledDetector
 from orbitrack.models.dense.inputs import planes_of
-from orbitrack.observations import Floats, Tracks, transform
+from orbitrack.observations import Floats, Observation, Tracks, transform
 from orbitrack.training.examples import FRAME, OFFSET_X, OFFSET_Y
 from orbitrack.training.labelled.loop import Draw
 from orbitrack.training.labelled.samples import Sample, samples_of
@@ -22,6 +23,7 @@ from orbitrack.vision.blocks import blocks_covering
 from orbitrack.vision.observe import observe
 from orbitrack.vision.register import register
 
+FAINTEST = 0.02
 SURE = 0.35
 """The score from which the trackers trust a box."""
 STILL_SHIFT = 4
@@ -74,20 +76,29 @@ class Data:
     """Changes with the files, so that a checkpoint is never resumed on other data."""
 
 
-def validate(
-    detector: TiledDetector, held_out: Iterable[Labelled], match: str, device: str
+def observed(model: TiledDetector, held_out: Iterable[Labelled], device: str) -> list[Observation]:
+    """What a model that is still in training finds, down to the faintest box that counts toward AP."""
+    detector = type(model)(model.design, deepcopy(model.network).fused(device))
+    detector.least_score = FAINTEST
+    return [
+        observe(item.footage, detector, range(item.footage.frame_count), device=device) for item in held_out
+    ]
+
+
+def detection_measures(
+    labels: Sequence[str], held_out: Iterable[Labelled], observations: Iterable[Observation], match: str
 ) -> dict[str, dict[str, float]]:
     """For each class that has objects, before tracking: AP, and precision, recall and F1 from SURE up."""
     tallies: dict[tuple[int, float], list[Tally]] = defaultdict(list)
-    for item in held_out:
-        seen = observe(item.footage, detector, range(item.footage.frame_count), device=device).detections
+    for item, observation in zip(held_out, observations, strict=True):
+        seen = observation.detections
         rows = np.arange(len(seen))
         found = Tracks(rows + 1, seen.frame, seen.centre, seen.size, seen.score, seen.label, rows < 0)
-        for label, least in product(range(len(detector.labels)), (0, SURE)):
+        for label, least in product(range(len(labels)), (0, SURE)):
             wanted = found[(found.label == label) & (found.score >= least)]
             tallies[label, least].append(evaluate(item.truth[item.truth.label == label], wanted, match))
     measures = {}
-    for label, name in enumerate(detector.labels):
+    for label, name in enumerate(labels):
         every, sure = (Tally.pool(tallies[label, least]) for least in (0, SURE))
         if every.objects:
             rates = {key: sure.measures()[key] for key in ("precision", "recall", "F1")}

@@ -14,9 +14,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 from orbitrack.errors import OrbitrackError
+from orbitrack.training.checkpoints import restore_checkpoint, save_checkpoint
 from orbitrack.training.labelled.optimisers import METHODS
 from orbitrack.training.labelled.samples import Sample, batched
-from orbitrack.training.loop import restore_checkpoint, save_checkpoint
 
 log = logging.getLogger(__name__)
 

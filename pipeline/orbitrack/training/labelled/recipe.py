@@ -1,10 +1,7 @@
 """From a recipe and labelled footage to a trained model of either paper."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,12 +18,12 @@ from orbitrack.models.dense.detector import TiledDetector
 from orbitrack.models.dense.families import untrained
 from orbitrack.models.dense.network import DenseNetwork
 from orbitrack.models.hb_yolo import network as hb_yolo
-from orbitrack.models.load import read_model
 from orbitrack.models.paper_jdt import network as paper_jdt
+from orbitrack.training.checkpoints import checkpoint_for
+from orbitrack.training.distillation import Teaching, read_teacher
 from orbitrack.training.labelled import simulated
 from orbitrack.training.labelled.anchors import fit_anchors
-from orbitrack.training.labelled.distillation import Teaching
-from orbitrack.training.labelled.footage import Data, Labelled, validate
+from orbitrack.training.labelled.footage import Data, Labelled, detection_measures, observed
 from orbitrack.training.labelled.loop import Draw, Machine, Schedule, fit
 from orbitrack.training.labelled.objectives import objective_of
 from orbitrack.training.labelled.optimisers import METHODS
@@ -41,8 +38,6 @@ PAPER_TILING = Tiling(span=1024, m=1, t=1.2, size=640)
 TEMPERATURES = {"paper": 50.0, "small": 5.0}
 """At the paper's 50, a small student gets about 1% of its gradient from the teacher."""
 VALIDATIONS = 10
-FAINTEST = 0.02
-"""The least score that validation counts toward AP."""
 
 
 @dataclass(frozen=True)
@@ -78,21 +73,16 @@ def train(
     Rule.parse(match)
     temperature = recipe.temperature or TEMPERATURES[recipe.scale]
     recipe = replace(recipe, temperature=temperature)
-    teacher = _teacher(recipe.teacher) if recipe.teacher else None
+    teacher = read_teacher(recipe.teacher, machine.device) if recipe.teacher else None
     design, schedule = _design(recipe, data, teacher.design if teacher else None), _schedule(recipe, data)
     record = (
         asdict(recipe) | asdict(schedule) | {"teacher": recipe.teacher and describe(recipe.teacher).digest}
     )
     torch.manual_seed(recipe.seed)
-    model, teaching = untrained(design), None
-    if teacher:
-        assert isinstance(teacher.network, hb_yolo.HBYolo)
-        frozen = teacher.network.fused(machine.device)
-        teaching = Teaching(frozen, recipe.distillation, temperature, recipe.strength)
+    model = untrained(design)
+    teaching = teacher and Teaching(teacher, recipe.distillation, temperature, recipe.strength)
     draws_of = partial(_simulated_draws, recipe, design) if data is None else _labelled_draws(data, design)
-    key = json.dumps([record, asdict(design), data and data.fingerprint]).encode()
-    checkpoints.mkdir(parents=True, exist_ok=True)
-    checkpoint = checkpoints / f"{recipe.model}-{hashlib.sha256(key).hexdigest()[:12]}.safetensors"
+    checkpoint = checkpoint_for(checkpoints, recipe.model, record, asdict(design), data and data.fingerprint)
 
     def report() -> dict[str, dict[str, float]]:
         return _validated(model, data.validation, match, machine.device) if data and data.validation else {}
@@ -104,13 +94,6 @@ def train(
     record["validation"] = {"match": match, "classes": report()}
     model.network.cpu().eval()
     return model, record
-
-
-def _teacher(name: str) -> TiledDetector:
-    teacher = read_model(name)
-    if not isinstance(teacher, TiledDetector) or teacher.design.name != "hb-yolo":
-        raise UsageError(f"the teacher must be an hb-yolo model, and this one is a {describe(name).name}")
-    return teacher
 
 
 def _schedule(recipe: Recipe, data: Data | None) -> Schedule:
@@ -195,9 +178,7 @@ def _labelled_draws(data: Data, design: Design) -> Callable[[int], list[Draw]]:
 def _validated(
     model: TiledDetector, held_out: Sequence[Labelled], match: str, device: str
 ) -> dict[str, dict[str, float]]:
-    detector = type(model)(model.design, deepcopy(model.network).fused(device))
-    detector.least_score = FAINTEST
-    measures = validate(detector, held_out, match, device)
+    measures = detection_measures(model.labels, held_out, observed(model, held_out, device), match)
     each = "; ".join(
         f"{label} " + ", ".join(f"{key} {value:.1f}" for key, value in own.items())
         for label, own in measures.items()

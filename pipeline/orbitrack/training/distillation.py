@@ -7,8 +7,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from orbitrack.errors import UsageError
+from orbitrack.models.cards import describe
+from orbitrack.models.dense.detector import TiledDetector
 from orbitrack.models.dense.network import mixed_precision
 from orbitrack.models.hb_yolo.network import HBYolo
+from orbitrack.models.load import read_model
 
 LARGEST_EXPONENT = 10.0
 """Beyond it the exponential goes on as a straight line, so that a low temperature can't overflow."""
@@ -35,36 +39,50 @@ def plain_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
 LOSSES = {"paper": attended_loss, "plain": plain_loss}
 
 
+def read_teacher(name: str, device: str) -> TiledDetector:
+    teacher = read_model(name)
+    if not isinstance(teacher, TiledDetector) or teacher.design.name != "hb-yolo":
+        raise UsageError(f"the teacher must be an hb-yolo model, and this one is a {describe(name).name}")
+    teacher.network.fused(device)
+    return teacher
+
+
 @dataclass(frozen=True)
 class Teaching:
-    teacher: HBYolo
+    teacher: TiledDetector
     loss: str
     temperature: float
     strength: float
     """The paper's λ."""
 
 
+def _projection(inputs: int, outputs: int) -> nn.Module:
+    """Eqs. 6 to 8."""
+    hidden = min(inputs, outputs)
+    return nn.Sequential(
+        nn.Conv2d(inputs, hidden, 1),
+        nn.ReLU(),
+        nn.Conv2d(hidden, hidden, 3, 2, 1),
+        nn.ReLU(),
+        nn.Conv2d(hidden, outputs, 1),
+    )
+
+
 class Distillation(nn.Module):
     def __init__(self, width: int, teaching: Teaching) -> None:
         super().__init__()
         # Held in a plain object, the teacher is neither trained nor saved, and `train()` doesn't reach it.
-        self._teaching = teaching
+        self.teaching, teacher = teaching, teaching.teacher.network
+        assert isinstance(teacher, HBYolo)
         self.projections = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(inputs, inputs, 1),
-                nn.ReLU(),
-                nn.Conv2d(inputs, inputs, 3, 2, 1),
-                nn.ReLU(),
-                nn.Conv2d(inputs, outputs, 1),
-            )
-            for inputs, outputs in pairwise([width, *teaching.teacher.pyramid_widths])
+            _projection(*widths) for widths in pairwise([width, *teacher.pyramid_widths])
         )
 
     def forward(self, images: Tensor, features: Tensor) -> Tensor:
         """λLᴰ for the student's features of these images."""
-        teaching, losses = self._teaching, []
+        teaching, losses = self.teaching, []
         with torch.no_grad(), mixed_precision(images):
-            taught: Sequence[Tensor] = teaching.teacher(images).pyramid
+            taught: Sequence[Tensor] = teaching.teacher.network(images).pyramid
         for project, target in zip(self.projections, taught, strict=True):
             with mixed_precision(images):
                 features = project(features)
