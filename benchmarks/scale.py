@@ -12,14 +12,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import cv2
 import numpy as np
 import psutil
 
-from benchmarks.clips import DATA
+from benchmarks.clips import DATA, real_clip
 from benchmarks.peer import ORBITRACK
+from orbitrack.models.load import load_detector
+from orbitrack.scenes import array_scene
+from orbitrack.vision.geometry import index_map
+from orbitrack.vision.observe import observe
 
 SUBURB = sorted((DATA / "clips" / "suburb").glob("*.jpg"))
 
@@ -31,11 +36,23 @@ def linked(folder: Path, frames: int, files: list[Path] = SUBURB) -> Path:
     return folder
 
 
-def tiled(folder: Path, width: int, height: int, frames: int) -> list[Path]:
+@cache
+def steadied() -> list[np.ndarray]:
+    """Copies of a view that turns and stretches could not be registered as one scene."""
+    frames, _ = real_clip("suburb")
+    camera = observe(array_scene(frames), load_detector("jdt"), range(len(frames))).camera
+    steadily = {"flags": cv2.INTER_CUBIC, "borderMode": cv2.BORDER_REFLECT}
+    return [
+        cv2.warpAffine(cv2.imread(str(file)), index_map(to_first), (1024, 1024), **steadily)
+        for file, to_first in zip(SUBURB, camera.to_first(), strict=True)
+    ]
+
+
+def tiled(folder: Path, width: int, height: int, frames: int = 160) -> list[Path]:
     folder.mkdir(parents=True)
-    for file in SUBURB[:frames]:
-        image = np.tile(cv2.imread(str(file)), (-(-height // 1024), -(-width // 1024), 1))
-        cv2.imwrite(str(folder / file.name), image[:height, :width])
+    for file, image in zip(SUBURB[:frames], steadied(), strict=False):
+        copies = np.tile(image, (-(-height // 1024), -(-width // 1024), 1))
+        cv2.imwrite(str(folder / file.name), copies[:height, :width], [cv2.IMWRITE_JPEG_QUALITY, 85])
     return sorted(folder.iterdir())
 
 

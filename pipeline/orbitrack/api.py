@@ -81,7 +81,7 @@ def track(
     tracker = settings.tracker or own_tracker
     results = []
     for scene, origin in scenes:
-        units = cut(scene, default_chunk(scene, 1, scene.seek_interval))
+        units = cut(scene, default_chunk(scene, 1))
         detected = {
             unit: stages.detect(scene, unit, detector, tile=settings.tile, device=device) for unit in units
         }

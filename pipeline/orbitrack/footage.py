@@ -58,5 +58,9 @@ class Footage(Protocol):
     def reads_windows(self) -> bool:
         """Whether part of a frame costs less to read than all of it."""
 
+    @property
+    def seek_interval(self) -> int:
+        """How many frames may have to be decoded to reach one."""
+
     def read(self, indices: Sequence[int], window: Window | None = None) -> Iterator[Frame]:
         """Yield the brightness, as one band, of each frame in `indices`, which ascend and may skip."""

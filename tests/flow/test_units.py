@@ -10,8 +10,14 @@ from orbitrack.observations import CameraMotion, Detections, Observation
 from orbitrack.vision.blocks import BLOCK
 
 
-def footage(frames, width=1024, height=1024, reads_windows=False):
-    return SimpleNamespace(frame_count=frames, width=width, height=height, reads_windows=reads_windows)
+def footage(frames, width=1024, height=1024, reads_windows=False, seek_interval=1):
+    return SimpleNamespace(
+        frame_count=frames,
+        width=width,
+        height=height,
+        reads_windows=reads_windows,
+        seek_interval=seek_interval,
+    )
 
 
 @given(st.integers(1, 3000), st.integers(1, 700), st.lists(st.integers(1, 700), max_size=3), st.data())
@@ -60,7 +66,7 @@ def test_default_chunk_takes_a_short_scene_whole_and_shares_out_a_long_one(frame
 
 
 def test_default_chunk_spans_a_videos_keyframes():
-    assert default_chunk(footage(1000), 16, seek_interval=250) == 250
+    assert default_chunk(footage(1000, seek_interval=250), 16) == 250
 
 
 def test_joining_windows_keeps_one_camera_row_a_frame():

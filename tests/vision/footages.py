@@ -12,6 +12,7 @@ from orbitrack.vision.detector import Detector
 class InMemory:
     frames: np.ndarray
     reads_windows: bool = False
+    seek_interval: int = 1
     frames_read: list = field(default_factory=list)
 
     def __post_init__(self):

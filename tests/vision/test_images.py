@@ -10,7 +10,7 @@ from orbitrack.vision import tiles
 from orbitrack.vision.background import Background, sort_images
 from orbitrack.vision.blocks import blocks_covering, samples_around
 from orbitrack.vision.pictures import Picture
-from orbitrack.vision.resample import resample_with_opencv, resample_with_torch, shrink
+from orbitrack.vision.resample import Warp, placed, resampled, shrink
 
 
 def random_bytes(*shape, seed=0):
@@ -40,19 +40,28 @@ def test_shrinking_averages_and_keeps_missing_pixels_missing():
 
 
 @pytest.mark.parametrize(("dtype", "gain"), [(np.uint8, 1.2), (np.uint16, 0.06), (np.float32, 200)])
-@pytest.mark.parametrize("device", ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
-@pytest.mark.parametrize("masked", [True, False])
-def test_opencv_and_torch_resample_alike(dtype, gain, device, masked):
+@pytest.mark.parametrize("device", ["cpu:0", "cuda"][: 1 + torch.cuda.is_available()])
+@pytest.mark.parametrize("batch_pixels", [1, 2**20])
+def test_opencv_and_torch_resample_alike(dtype, gain, device, batch_pixels, monkeypatch):
+    monkeypatch.setattr("orbitrack.vision.resample.BATCH_PIXELS", batch_pixels)
     pixels = cv2.GaussianBlur(random_bytes(90, 120).numpy() / gain * 1.1, (0, 0), 1.5).astype(dtype)
     valid = np.full(pixels.shape, 255, np.uint8)
     valid[30:50, 40:70] = 0
-    matrix = np.array([[2, 0.03, -7.313], [-0.03, 2, 3.171], [0, 0, 1]])
-    one, other = torch.zeros((2, 48, 64), dtype=torch.uint8)
-    other = other.to(device)
-    resample_with_opencv(Picture(pixels, valid if masked else None), matrix, gain, -4, one)
-    resample_with_torch(Picture(pixels, valid if masked else None), matrix, gain, -4, other)
-    assert 0.05 < (one == 0).float().mean() < 0.3
-    assert (one.int() - other.cpu()).abs().max() <= 1
+    pictures = (
+        Picture(pixels, None),
+        Picture(pixels[::-1].copy(), valid),
+        Picture(pixels[:, ::-1].copy(), None),
+    )
+    warps = {
+        row: Warp(np.array([[2, 0.03, row - 7.313], [-0.03, 2, 3.171], [0, 0, 1]]), gain, -4 * row)
+        for row in (0, 1, 3)
+    }
+    one, other = (
+        resampled((placed(picture, where) for picture in pictures), warps, (4, 48, 64), where).cpu()
+        for where in ("cpu", device)
+    )
+    assert (one == 0).float().mean((1, 2)).tolist() == pytest.approx([0.15, 0.2, 1, 0.15], abs=0.05)
+    assert (one.int() - other).abs().max() <= 1
 
 
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(32, 500))

@@ -1,15 +1,19 @@
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.spatial import KDTree
 
 from orbitrack.errors import SceneError
+from orbitrack.evaluation.measures import evaluate
 from orbitrack.footage import Sampling, Window
 from orbitrack.models.load import load_detector
 from orbitrack.observations import Detections
+from orbitrack.tracking import associate
 from orbitrack.training.simulator import Conditions, simulate
-from orbitrack.vision import pictures
+from orbitrack.vision import resample, shelf
 from orbitrack.vision.observe import observe
 from orbitrack.vision.register import cell_size
 from tests.vision.footages import InMemory, WhiteBoxes, rendered
@@ -42,17 +46,42 @@ def test_tiles_and_chunks_change_nothing(model, harbour):
 
 
 @pytest.mark.parametrize("count", [70, 257, 384])
-def test_each_frame_is_read_once_and_in_order(model, count):
-    footage = InMemory(np.full((count, 32, 32), 90, np.uint8))
-    observe(footage, model, range(count))
-    assert footage.frames_read == list(range(count))
+def test_each_frame_is_read_once_and_video_in_order(model, count):
+    video, files = (InMemory(np.full((count, 32, 32), 90, np.uint8), seek_interval=n) for n in (30, 1))
+    for footage in video, files:
+        observe(footage, model, range(count))
+    assert video.frames_read == sorted(files.frames_read) == list(range(count))
+
+
+@pytest.mark.parametrize("seek_interval", [1, 30])
+def test_pictures_that_wait_in_a_file_give_the_same_boxes(model, harbour, seek_interval, monkeypatch):
+    frames = np.concatenate([harbour, harbour[::-1]])[:, :192, :256].copy()
+    frames[::3, :, :60] = 0  # Some have a mask.
+    in_memory = observe(InMemory(frames), model, range(140)).detections
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 10 * frames[0].nbytes)
+    spilled = observe(InMemory(frames, seek_interval=seek_interval), model, range(140)).detections
+    assert len(in_memory) > 100
+    np.testing.assert_equal(spilled.columns(), in_memory.columns())
+
+
+@pytest.mark.parametrize("device", ["cpu:0", "cuda"][: 1 + torch.cuda.is_available()])
+def test_the_path_for_a_gpu_uploads_each_frame_once_and_gives_the_cpus_tracks(harbour, device, monkeypatch):
+    uploads, upload = [], resample._upload
+    monkeypatch.setattr(
+        resample, "_upload", lambda array, to: uploads.append(array.dtype) or upload(array, to)
+    )
+    on_cpu = associate(observe(InMemory(harbour), load_detector("jdt"), range(70)))
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)  # So work is batched as on a card.
+    on_device = associate(observe(InMemory(harbour), load_detector("jdt", device), range(70), device=device))
+    assert uploads == [np.uint8] * 70
+    assert evaluate(replace(on_cpu, score=np.ones(len(on_cpu))), on_device).measures()["IDF1"] >= 99
 
 
 @pytest.mark.parametrize("reads_windows", [True, False])
 def test_windows_of_a_wide_frame_add_up_to_the_whole(model, reads_windows, monkeypatch):
     footage = InMemory(rendered(simulate(6, 2400, 128, 16, Conditions(traffic=4))), reads_windows)
     whole = observe(footage, model, range(16))
-    monkeypatch.setattr(pictures, "MEMORY_BYTES", 1)
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 1)
     halves = [observe(footage, model, range(16), Window(left, 0, 1200, 128)) for left in (0, 1200)]
     found = Detections.join([half.detections for half in halves])
     # Resampling from another origin rounds a few pixels the other way.

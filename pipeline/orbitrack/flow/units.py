@@ -31,11 +31,11 @@ class Unit(NamedTuple):
         return len(self.frames) * self.window.width * self.window.height
 
 
-def default_chunk(footage: Footage, replicas: int, seek_interval: int = 1) -> int:
+def default_chunk(footage: Footage, replicas: int) -> int:
     """The longest chunk that gives each of `replicas` an equal share of the scene."""
     takers = ceil(replicas / len(windows(footage)))
     pieces = takers * ceil(footage.frame_count / (takers * LONGEST_CHUNK))
-    return max(ceil(footage.frame_count / pieces), SHORTEST_CHUNK, seek_interval)
+    return max(ceil(footage.frame_count / pieces), SHORTEST_CHUNK, footage.seek_interval)
 
 
 def windows(footage: Footage) -> list[Window]:

@@ -39,9 +39,7 @@ class Worker:
         key = DetectionCache.key_for(listed.fingerprint, scene.sampling, self._recipe.card.digest)
         cache = DetectionCache(self._recipe.out, listed.id, key)
         kept = set(cache.units())
-        units = cut(
-            scene, self._recipe.chunk or default_chunk(scene, task.replicas, scene.seek_interval), kept
-        )
+        units = cut(scene, self._recipe.chunk or default_chunk(scene, task.replicas), kept)
         return Planned(scene, cache, units, [unit for unit in units if unit not in kept])
 
     def _detect(self, task: Detect) -> Detected:

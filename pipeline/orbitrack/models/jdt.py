@@ -10,6 +10,7 @@ from torch.nn import functional
 from orbitrack.models.network import MotionNetwork, slot_of
 from orbitrack.models.views import View
 from orbitrack.observations import Detections
+from orbitrack.vision.background import NOISE_REACH
 from orbitrack.vision.detector import Clip, Detector
 from orbitrack.vision.motion import CONTEXT, RUN, Runs, Sites
 from orbitrack.vision.resample import shrink
@@ -46,15 +47,15 @@ class JDT(Detector):
 
     def _detect_in_view(self, name: str, clip: Clip) -> Detections:
         view, network = self.views[name], self.network(name)
+        # The margin is wide enough for the coarse view. What can't reach the core is left out.
+        reach = sum(network.dilations) + 2
+        margin = view.shrink * (2 * (reach + view.gate_radius) + NOISE_REACH)
+        clip, corner = clip.around(clip.core, margin + -margin % (8 * view.shrink))
         runs = runs_of(
             view, replace(clip, images=shrink(clip.images, view.shrink)) if view.shrink > 1 else clip
         )
         active = gate(view, runs)
-        # The margin is wide enough for the coarse view. What can't reach the core is left out.
-        reach, (left, top, width, height) = (
-            sum(network.dilations) + 2,
-            (n // (2 * view.shrink) for n in clip.core),
-        )
+        left, top, width, height = (n // (2 * view.shrink) for n in clip.core)
         needed = torch.zeros_like(active[0])
         needed[max(top - reach, 0) : top + height + reach, max(left - reach, 0) : left + width + reach] = True
         sites = Sites(active & needed)
@@ -73,7 +74,7 @@ class JDT(Detector):
             "offset": details.offset,
         }
         found = Detections(**{key: column.cpu().numpy() for key, column in columns.items()})
-        return found[found.frame < clip.frames.stop].scaled(view.shrink)
+        return found[found.frame < clip.frames.stop].scaled(view.shrink).shifted(*corner)
 
 
 def runs_of(view: View, clip: Clip) -> Runs:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from orbitrack.vision.motion import in_batches
+from orbitrack.vision.batches import in_batches
 
 
 def _gathered(rows: Tensor, neighbours: Tensor) -> Iterator[Tensor]:

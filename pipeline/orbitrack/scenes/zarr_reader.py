@@ -113,6 +113,7 @@ class ForeignZarr(Source):
         self._nodata = zarr_conventions.read_nodata(array)
         self._chunk = [axes.pick(array.chunks, letter) for letter in "tyxb"]
         self.reads_windows = self._chunk[1] < layout.height or self._chunk[2] < layout.width
+        self.seek_interval = self._chunk[0]
         stored = axes.standard(stored_chunks(url, array))
         self._stored = np.asarray(stored[..., np.array(self.layout.colours) // self._chunk[3]].all(axis=3))
         self.missing_chunks = int((~stored).sum())

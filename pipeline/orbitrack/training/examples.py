@@ -21,7 +21,7 @@ from orbitrack.vision.detector import Clip
 from orbitrack.vision.geometry import scaling, translation, within
 from orbitrack.vision.motion import CONTEXT, RUN
 from orbitrack.vision.pictures import prepare
-from orbitrack.vision.resample import resample, shrink
+from orbitrack.vision.resample import Warp, resample_with_opencv, shrink
 
 SIDE = 96
 """Of an example, in the view's pixels. Scenes are simulated at twice that."""
@@ -104,7 +104,8 @@ def _registered(
             continue
         error = translation(*rng.normal(creep * (number - np.mean(numbers)), shake))
         to_frame = error @ np.linalg.inv(scene.to_ground[number]) @ to_ground @ scaling(cell / 2)
-        resample(prepare(Frame(scene.image(number)), cell), to_frame, gain, 0, images[index])
+        picture = prepare(Frame(scene.image(number)), cell)
+        resample_with_opencv(picture, Warp(to_frame, gain, 0), images[index].numpy())
     return images if cell == 2 else shrink(images, 2)
 
 

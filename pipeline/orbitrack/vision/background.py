@@ -10,6 +10,8 @@ from torch.nn import functional
 
 NOISE_FLOOR = 0.6
 """Grey levels: rounding to bytes leaves about this much."""
+NOISE_REACH = 16
+"""Pixels around a point that its noise and brightness depend on."""
 
 
 @cache

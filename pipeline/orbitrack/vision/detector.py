@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from orbitrack.footage import Window
 from orbitrack.observations import Detections
+from orbitrack.vision.geometry import grown
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -35,6 +36,17 @@ class Clip:
 
     def image(self, frame: int) -> NDArray[np.uint8]:
         return self.images[self.numbers.index(frame)].cpu().numpy()
+
+    def around(self, core: Window, margin: int) -> tuple[Clip, tuple[int, int]]:
+        """The clip of a part of this one, and where its top-left pixel lies in this one."""
+        outer = grown(core, margin, Window(0, 0, self.images.shape[2], self.images.shape[1]))
+        part = replace(
+            self,
+            images=self.images[:, *outer.slices],
+            core=core._replace(left=core.left - outer.left, top=core.top - outer.top),
+            origin=(self.origin[0] + outer.left, self.origin[1] + outer.top),
+        )
+        return part, outer[:2]
 
 
 class Detector(Protocol):

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from orbitrack.vision.background import NOISE_FLOOR, Background, enlarged
+from orbitrack.vision.batches import in_batches
 from orbitrack.vision.blocks import nearest
 from orbitrack.vision.detector import Clip
 
@@ -60,15 +61,16 @@ class Runs:
 
         With `quickly`, changes that outlast the run, such as leaning buildings and cloud, are allowed for.
         """
-        fired = [self._fired(run, threshold, quickly) for run in range(len(self.layers))]
-        return _dilated(torch.stack(fired), radius)
+        batches = zip(in_batches(self.layers, 1), in_batches(self.noise, 1), strict=True)
+        fired = [self._fired(layers.transpose(0, 1), noise, threshold, quickly) for layers, noise in batches]
+        return _dilated(torch.cat(fired), radius)
 
-    def _fired(self, run: int, threshold: float, quickly: bool) -> Tensor:
-        near, (level, spread) = self.layers[run, : RUN + 2 * CONTEXT], self.layers[run, IMAGES:]
+    @staticmethod
+    def _fired(layers: Tensor, noise: Tensor, threshold: float, quickly: bool) -> Tensor:
+        near, (level, spread) = layers[: RUN + 2 * CONTEXT], layers[IMAGES:]
         halves = _halves(near[CONTEXT : CONTEXT + RUN], level)
         pairs = halves[:-1] + halves[1:]
         low = high = level.float() - 0.5
-        noise = self.noise[run]
         if quickly:
             # Past a scene's ends the run itself serves, less its outermost frame, which codecs treat worst.
             has_before, has_after = near[CONTEXT - 1].clamp(max=1), near[-CONTEXT].clamp(max=1)
@@ -99,11 +101,6 @@ class Runs:
         )
 
 
-def in_batches(rows: Tensor) -> Sequence[Tensor]:
-    """A CPU is quickest on batches that stay in its cache, and a GPU on everything at once."""
-    return rows.split(1024) if rows.is_cpu else [rows]
-
-
 def _either(flag: Tensor, one: Tensor, zero: Tensor) -> Tensor:
     """`torch.where` for bytes, as arithmetic, which a CPU does several times faster."""
     return zero + flag * (one - zero)
@@ -115,9 +112,9 @@ def _halves(frames: Tensor, level: Tensor) -> Tensor:
 
 
 def _flicker(frames: Tensor) -> Tensor:
-    """(H/2, W/2): the most noise that the range of three consecutive frames can account for."""
+    """(B, H/2, W/2): the most noise that the range of three consecutive frames can account for."""
     ranges = (frames.amax(0) - frames.amin(0)).float()
-    return enlarged(functional.avg_pool2d(ranges[None], 8)[0] + 2 * NOISE_FLOOR, 4)
+    return enlarged(functional.avg_pool2d(ranges, 8) + 2 * NOISE_FLOOR, 4)
 
 
 def _scaled(duos: Tensor, brightness: Tensor, noise: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from orbitrack.observations import CameraMotion, Detections, Floats, Observation
 from orbitrack.vision import tiles
 from orbitrack.vision.blocks import BLOCK
 from orbitrack.vision.detector import Clip, Detector
-from orbitrack.vision.geometry import grown, scaling, within
+from orbitrack.vision.geometry import scaling, within
 from orbitrack.vision.register import cell_size, register
 
 
@@ -41,14 +41,10 @@ def observe(
 def detect_by_tile(detector: Detector, whole: Clip, side: int) -> Detections:
     parts = []
     for tile in tiles.cut(whole.core, side):
-        outer = grown(tile, tiles.aligned(detector.margin), whole.core)
-        core = Window(tile.left - outer.left, tile.top - outer.top, tile.width, tile.height)
-        origin = whole.origin[0] + outer.left, whole.origin[1] + outer.top
-        found = detector.detect(
-            replace(whole, images=whole.images[:, *outer.slices], core=core, origin=origin)
-        )
-        found = found[within(core, found.centre, tiles.SEAM) & np.isin(found.frame, whole.frames)]
-        parts.append(found.shifted(outer.left, outer.top))
+        clip, corner = whole.around(tile, tiles.aligned(detector.margin))
+        found = detector.detect(clip)
+        found = found[within(clip.core, found.centre, tiles.SEAM) & np.isin(found.frame, whole.frames)]
+        parts.append(found.shifted(*corner))
     return Detections.join(parts)
 
 

@@ -1,13 +1,8 @@
-"""Frames made ready for registration and resampling: masked, smoothed, and held until no block needs them."""
+"""Frames made ready for registration and resampling: masked and smoothed."""
 
-import os
-import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import cache
-from itertools import islice
-from typing import IO, Any
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,9 +10,6 @@ from numpy.typing import NDArray
 
 from orbitrack.footage import Footage, Frame, Window
 
-MEMORY_BYTES = 500 * 2**20
-"""Pictures beyond this wait in temporary files."""
-READ_AHEAD_PIXELS = 32 * 2**20
 PROBE_SIDE = 640
 # Codec ringing lifts a black border a little above zero.
 BLACK = 2
@@ -29,6 +21,10 @@ class Picture:
     """uint8, uint16 or float32."""
     valid: NDArray[np.uint8] | None
     """255 where there is data and 0 elsewhere. None if there is data everywhere."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.pixels.nbytes + (0 if self.valid is None else self.valid.nbytes)
 
 
 def _black_border(pixels: NDArray[Any]) -> NDArray[np.bool_] | None:
@@ -101,86 +97,18 @@ class Probes:
         return np.stack(origins, axis=-1)
 
 
-@cache
-def _reader_of(process: int) -> ThreadPoolExecutor:
-    """One lasting thread, since each new one would leave another of malloc's arenas full of freed frames."""
-    return ThreadPoolExecutor(1)
-
-
-class Pictures:
-    """Reads a window of some frames ahead of need, once and in order, as video must be read."""
-
-    def __init__(self, footage: Footage, numbers: Sequence[int], window: Window, cell: float) -> None:
-        self.probes = Probes(footage.width, footage.height)
-        self._cell, self._unread = cell, iter(numbers)
-        self._source = self._read(footage, numbers, window)
-        self._batch = max(1, READ_AHEAD_PIXELS // (window.width * window.height))
-        self._reader = _reader_of(os.getpid())
-        self._ahead = self._reader.submit(self._next_batch)
-        self._last_read, self._spilled = -1, 0
-        self._probed: dict[int, Picture] = {}
-        self._held: dict[int, Picture | IO[bytes]] = {}
-
-    def _read(
-        self, footage: Footage, numbers: Sequence[int], window: Window
-    ) -> Iterator[tuple[Frame, Frame]]:
-        """Each frame's window, and its probes."""
-        whole = Window(0, 0, footage.width, footage.height)
-        if window != whole and footage.reads_windows:
-            readers = [footage.read(numbers, part) for part in (window, *self.probes.windows)]
-            for frame, *parts in zip(*readers, strict=True):
-                yield frame, self.probes.mosaic(parts)
-            return
-        for frame in footage.read(numbers):
-            if self.probes.windows == [whole]:
-                yield frame if window == whole else frame.crop(window), frame
-            else:
-                yield (
-                    frame.crop(window),
-                    self.probes.mosaic([frame.crop(part) for part in self.probes.windows]),
-                )
-
-    def _next_batch(self) -> list[tuple[Picture, Picture]]:
-        batch = []
-        for frame, probed in islice(self._source, self._batch):
-            picture = prepare(frame, self._cell)
-            batch.append((picture, picture if probed is frame else prepare(probed, self._cell)))
-        return batch
-
-    def read_through(self, last: int) -> None:
-        while self._last_read < last:
-            batch, self._ahead = self._ahead.result(), self._reader.submit(self._next_batch)
-            for picture, probed in batch:
-                number = self._last_read = next(self._unread)
-                in_memory = len(self._held) - self._spilled
-                fits = in_memory * picture.pixels.nbytes * (1 if picture.valid is None else 2) < MEMORY_BYTES
-                self._probed[number] = probed
-                self._held[number] = picture if fits or picture is probed else self._spill(picture)
-
-    def _spill(self, picture: Picture) -> IO[bytes]:
-        self._spilled += 1
-        file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives until the picture is dropped
-        np.save(file, picture.pixels)
-        np.save(file, np.empty(0) if picture.valid is None else picture.valid)
-        return file
-
-    def drop(self, number: int) -> None:
-        del self._probed[number]
-        if not isinstance(held := self._held.pop(number), Picture):
-            held.close()
-            self._spilled -= 1
-
-    def picture(self, number: int) -> Picture:
-        if isinstance(held := self._held[number], Picture):
-            return held
-        held.seek(0)
-        pixels, valid = np.load(held), np.load(held)
-        return Picture(pixels, valid if valid.size else None)
-
-    def probed(self, number: int) -> Picture:
-        return self._probed[number]
-
-    def close(self) -> None:
-        wait([self._ahead])
-        for number in list(self._held):
-            self.drop(number)
+def read_with_probes(
+    footage: Footage, numbers: Sequence[int], window: Window, probes: Probes
+) -> Iterator[tuple[Frame, Frame]]:
+    """Each frame's window, and its probes. They are one object if both are the whole frame."""
+    whole = Window(0, 0, footage.width, footage.height)
+    if window != whole and footage.reads_windows:
+        readers = [footage.read(numbers, part) for part in (window, *probes.windows)]
+        for frame, *parts in zip(*readers, strict=True):
+            yield frame, probes.mosaic(parts)
+        return
+    for frame in footage.read(numbers):
+        if probes.windows == [whole]:
+            yield frame if window == whole else frame.crop(window), frame
+        else:
+            yield frame.crop(window), probes.mosaic([frame.crop(part) for part in probes.windows])

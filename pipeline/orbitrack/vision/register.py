@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from orbitrack.errors import SceneError
 from orbitrack.footage import Footage, Sampling, Window
@@ -13,8 +12,8 @@ from orbitrack.observations import CameraMotion, Floats
 from orbitrack.vision.blocks import blocks_covering
 from orbitrack.vision.detector import Clip, Detector
 from orbitrack.vision.geometry import corners, grown, scaling, translation
-from orbitrack.vision.pictures import Pictures
-from orbitrack.vision.resample import resample
+from orbitrack.vision.resample import Warp, resampled
+from orbitrack.vision.shelf import Shelf
 from orbitrack.vision.stabilise import Pose, camera_motion, stabilise
 from orbitrack.vision.tiles import aligned
 
@@ -67,27 +66,26 @@ def register(
     cell = cell_size(detector, sampling)
     read = grown(window or whole, round(2 * detector.margin * cell) + DRIFT_MARGIN, whole)
     needs = {block: frames_needed(detector, block, count) for block in blocks_covering(frames, count)}
-    last_use = {number: block for block, numbers in needs.items() for number in numbers}
-    with closing(Pictures(footage, sorted(last_use), read, cell)) as pictures:
+    with closing(Shelf(footage, list(needs.values()), read, cell, device)) as shelf:
         for block, numbers in needs.items():
-            pictures.read_through(numbers[-1])
-            poses = stabilise(
-                {number: pictures.probed(number) for number in numbers}, block, pictures.probes, cell
-            )
+            shelf.fill()
+            poses = stabilise({number: shelf.probed(number) for number in numbers}, block, shelf.probes, cell)
             area, to_key = _grid(poses, block, whole, read, cell)
-            images = torch.zeros((len(numbers), area.height, area.width), dtype=torch.uint8, device=device)
-            for number, image in zip(numbers, images, strict=True):
-                if (pose := poses[number]).usable:
-                    to_picture = translation(-read.left, -read.top) @ pose.to_frame @ to_key
-                    resample(pictures.picture(number), to_picture, pose.gain, pose.bias, image)
-                if last_use[number] == block:
-                    pictures.drop(number)
+            warps = {
+                row: Warp(translation(-read.left, -read.top) @ pose.to_frame @ to_key, pose.gain, pose.bias)
+                for row, pose in enumerate(poses[number] for number in numbers)
+                if pose.usable
+            }
+            # Two blocks of a huge scene don't fit in memory.
+            images = None
+            pictures = (shelf.picture(numbers[row]) for row in warps)
+            images = resampled(pictures, warps, (len(numbers), area.height, area.width), device)
+            shelf.move_on()
             yield RegisteredBlock(
                 Clip(images, numbers, block, Window(0, 0, area.width, area.height), count, area[:2]),
                 np.array([poses[number].to_frame @ to_key for number in block]),
                 camera_motion(poses, block),
             )
-            del images, image
 
 
 def _grid(

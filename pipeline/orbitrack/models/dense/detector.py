@@ -14,12 +14,11 @@ from orbitrack.models.dense.design import Design
 from orbitrack.models.dense.inputs import motion_samples, planes_of, square, zoomed
 from orbitrack.models.dense.network import DenseNetwork, mixed_precision
 from orbitrack.observations import Detections
+from orbitrack.vision.background import NOISE_REACH
 from orbitrack.vision.detector import Clip, Detector
 from orbitrack.vision.motion import CONTEXT
 
 BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
-BACKGROUND_REACH = 16
-"""Pixels around a point that its motion planes depend on."""
 SAME_OBJECT = 0.45
 """The IoU from which two boxes are one object, once both are padded."""
 PADDING = 8
@@ -41,7 +40,7 @@ class TiledDetector(Detector):
         self.labels, self.metres_per_pixel = tuple(design.labels), design.metres_per_pixel
         self.sees_resting = design.input == "frame"
         self.context, self.min_frames = (1, 1) if self.sees_resting else (CONTEXT, 16)
-        self.margin = design.tiling.side + BACKGROUND_REACH
+        self.margin = design.tiling.side + NOISE_REACH
 
     def distant_frames(self, frames: range, frame_count: int) -> Iterable[int]:
         return () if self.sees_resting else chain(*motion_samples(frames, frame_count))

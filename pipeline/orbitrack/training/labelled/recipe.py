@@ -80,7 +80,7 @@ def train(
     )
     torch.manual_seed(recipe.seed)
     model = untrained(design)
-    teaching = teacher and Teaching(teacher, recipe.distillation, temperature, recipe.strength)
+    teaching = Teaching(teacher, recipe.distillation, temperature, recipe.strength) if teacher else None
     draws_of = partial(_simulated_draws, recipe, design) if data is None else _labelled_draws(data, design)
     checkpoint = checkpoint_for(checkpoints, recipe.model, record, asdict(design), data and data.fingerprint)
 

@@ -25,7 +25,7 @@ AGEING_FRAMES = 40
 class Simulation:
     """Footage whose every frame depends on the seed alone, not on the order of reading."""
 
-    reads_windows = False
+    reads_windows, seek_interval = False, 1
 
     def __init__(
         self, seed: int | Sequence[int], width: int, height: int, frame_count: int, conditions: Conditions
