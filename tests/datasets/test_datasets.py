@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -152,3 +153,32 @@ def test_a_resized_or_missing_still_is_refused(tmp_path):
     (tmp_path / "images/pier a.png").unlink()
     with pytest.raises(UsageError, match=r"pier a\.png is neither"):
         read_data([labels])
+
+
+def rewritten(location, **changes):
+    path = Path(location)
+    path.write_text(json.dumps(json.loads(path.read_text("utf-8-sig")) | changes))
+    return location
+
+
+def test_ids_and_names_mean_the_same_however_they_are_typed(tmp_path):
+    labels = rewritten(coco(tmp_path, image_id="0"), categories=[{"id": "5", "name": " Fa\u0308hre\n"}])
+    for chosen in (), ["Fähre"], ["Fa\u0308hre "]:
+        assert [row[0] for row in boxes(read_data([labels], labels=chosen))] == ["Fähre"] * 2
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"categories": [{"id": 5, "name": " "}]}, "categories[0].name: a class needs a name"),
+        ({"categories": [{"id": 5, "name": "\x1b[32mtug"}]}, "categories[0].name: a class needs a name"),
+        ({"categories": [{"id": 5, "name": name} for name in "ab"]}, "categories[0] already has id 5"),
+        (
+            {"images": [{"id": 0, "file_name": name} for name in "ab"]},
+            "images[1]: images[0] already has id 0",
+        ),
+    ],
+)
+def test_an_ambiguous_list_of_images_or_classes_is_refused(tmp_path, changes, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        read_data([rewritten(coco(tmp_path), **changes)])

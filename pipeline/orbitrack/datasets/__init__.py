@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from orbitrack.datasets.coco import read_stills
-from orbitrack.datasets.item import Item
+from orbitrack.datasets.item import Item, class_name
 from orbitrack.datasets.mot import read_sequences
 from orbitrack.errors import UsageError
 from orbitrack.training.labelled.footage import Data, Labelled
@@ -52,11 +52,14 @@ def _read(locations: Sequence[str], layout: str) -> list[Item]:
 
 def _names(labels: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
     """The label of each class that is to be learnt."""
-    pairs = [[part.strip() for part in label.partition("=")[::2]] for label in labels]
-    for name, _ in pairs:
+    try:
+        pairs = [[class_name(part) for part in label.split("=", 1)] for label in labels]
+    except ValueError as error:
+        raise UsageError(f"--label: {error}") from None
+    for name, *_ in pairs:
         if name not in classes:
             raise UsageError(f"--label {name!r} is not a class of the data, which has: {', '.join(classes)}")
-    return {name: label or name for name, label in pairs} or {name: name for name in classes}
+    return {pair[0]: pair[-1] for pair in pairs} or {name: name for name in classes}
 
 
 def _labelled(item: Item, numbers: Mapping[str, int]) -> Labelled:

@@ -6,32 +6,34 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError
 
 from orbitrack import storage
-from orbitrack.datasets.item import Item
+from orbitrack.datasets.item import Item, class_name
 from orbitrack.errors import UsageError
 from orbitrack.observations import Tracks
 from orbitrack.scenes import ListedScene, Scene, open_scene
 
 _Length = Annotated[FiniteFloat, Field(ge=0)]
+_Id = Annotated[int | str, AfterValidator(str)]
+"""Converters write 7 in one place and "7" in another."""
 
 
 class _Image(BaseModel):
-    id: int | str
+    id: _Id
     file_name: str
     width: int | None = None
     height: int | None = None
 
 
 class _Category(BaseModel):
-    id: int | str
-    name: str
+    id: _Id
+    name: Annotated[str, AfterValidator(class_name)]
 
 
 class _Annotation(BaseModel):
-    image_id: int | str
-    category_id: int | str
+    image_id: _Id
+    category_id: _Id
     bbox: tuple[FiniteFloat, FiniteFloat, _Length, _Length]
     iscrowd: bool = False
 
@@ -44,6 +46,13 @@ class _Coco(BaseModel):
 
 def read_stills(location: str) -> Iterator[Item]:
     name, coco = storage.redact(location), _parse(location)
+    for key, entries in ("images", coco.images), ("categories", coco.categories):
+        first_with = {entry.id: index for index, entry in reversed(list(enumerate(entries)))}
+        for index, entry in enumerate(entries):
+            if first_with[entry.id] != index:
+                raise UsageError(
+                    f"{name}, {key}[{index}]: {key}[{first_with[entry.id]}] already has id {entry.id}"
+                )
     classes = {category.id: category.name for category in coco.categories}
     image_ids, by_image = {image.id for image in coco.images}, defaultdict(list)
     for index, box in enumerate(coco.annotations):
@@ -75,7 +84,9 @@ def _parse(location: str) -> _Coco:
     except ValidationError as error:
         first = error.errors()[0]
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"])
-        raise UsageError(f"{name}{place.replace('.', ', ', 1)}: {first['msg']}") from None
+        raise UsageError(
+            f"{name}{place.replace('.', ', ', 1)}: {first['msg'].removeprefix('Value error, ')}"
+        ) from None
 
 
 def _open(location: str, image: _Image) -> tuple[Scene, ListedScene]:

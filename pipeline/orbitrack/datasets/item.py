@@ -1,5 +1,6 @@
 """What the readers give."""
 
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,14 @@ from numpy.typing import NDArray
 
 from orbitrack.footage import Footage
 from orbitrack.observations import Tracks
+
+
+def class_name(typed: str) -> str:
+    """As it will stand in the tables, where a query for it must match however it was typed."""
+    name = unicodedata.normalize("NFC", " ".join(typed.split()))
+    if not name or any(unicodedata.category(letter) == "Cc" for letter in name):
+        raise ValueError(f"a class needs a name without control characters, not {typed!r}")
+    return name
 
 
 class Item(NamedTuple):
