@@ -36,9 +36,10 @@ available_node_types:
   gpu-spot:
     min_workers: 0
     max_workers: 8
-    resources: {CPU: 8, GPU: 1}
+    resources: {CPU: 16, GPU: 1}
     node_config:
-      InstanceType: g5.2xlarge
+      # Eight cores of two threads feed its A10G through eight replicas. See "Cores for a GPU" in the docs.
+      InstanceType: g5.4xlarge
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Name: orbitrack-worker}
       ImageId: *ami

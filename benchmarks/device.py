@@ -3,6 +3,7 @@
 python -m benchmarks.device [--device cuda] [--replicas 8]
 
 Replicas are processes that share the device, as Ray's do. Each registers its frames on a core of its own.
+`--device cpu:0` rehearses the same code on CPU tensors.
 """
 
 import argparse

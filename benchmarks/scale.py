@@ -2,12 +2,14 @@
 
 python -m benchmarks.scale [CASE ...]
 
-Scenes are the suburb clip, played back and forth and tiled as needed. Start-up, measured on a tiny scene, is
-taken off the times that are compared. Memory is the largest peak of any process of the run.
+Scenes are the suburb clip, played back and forth and tiled as needed. A run is confined to a core for each
+replica, which is what Ray reserves. Start-up, measured on a tiny scene, is taken off the times that are
+compared. Memory is the largest peak of any process of the run.
 """
 
 import contextlib
 import itertools
+import os
 import subprocess
 import sys
 import tempfile
@@ -56,11 +58,22 @@ def tiled(folder: Path, width: int, height: int, frames: int = 160) -> list[Path
     return sorted(folder.iterdir())
 
 
-def run(archive: Path, replicas: int = 1) -> tuple[float, float]:
+def run(archive: Path, replicas: int, cores: int) -> tuple[float, float]:
     """Seconds, and gigabytes."""
     with tempfile.TemporaryDirectory() as out:
         start, peak = time.perf_counter(), 0
-        command = [ORBITRACK, "run", archive, out, "--replicas", str(replicas)]
+        allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
+        command = [
+            "taskset",
+            "--cpu-list",
+            allowed,
+            ORBITRACK,
+            "run",
+            archive,
+            out,
+            "--replicas",
+            str(replicas),
+        ]
         process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -72,30 +85,41 @@ def run(archive: Path, replicas: int = 1) -> tuple[float, float]:
 
 def main(folder: Path, cases: list[str]) -> None:
     tiled(folder / "tiny", 64, 64, 16)
-    start_up = {replicas: min(run(folder / "tiny", replicas)[0] for _ in range(2)) for replicas in (1, 2)}
-    print(f"start-up: {start_up[1]:.1f} s")
 
-    def measure(name: str, archive: Path, replicas: int = 1) -> float:
-        seconds, gigabytes = run(archive, replicas)
-        print(f"{name}: {seconds:.1f} s, {gigabytes:.2f} GB", flush=True)
-        return seconds - start_up[replicas]
+    @cache
+    def start_up(replicas: int, cores: int) -> float:
+        return min(run(folder / "tiny", replicas, cores)[0] for _ in range(2))
 
-    long = linked(folder / "long", 3200)
-    baseline = measure("3,200 frames", long)
+    @cache
+    def measure(name: str, replicas: int = 1, cores: int = 1) -> float:
+        seconds, gigabytes = run(folder / name, replicas, cores)
+        lead = start_up(replicas, cores)
+        print(
+            f"{name}, {replicas} on {cores} cores: {seconds:.1f} s less {lead:.1f}, {gigabytes:.2f} GB",
+            flush=True,
+        )
+        return seconds - lead
+
+    linked(folder / "3200-frames", 3200)
     if "frames" in cases:
-        short = measure("320 frames", linked(folder / "short", 320))
-        print(f"  ten times the frames: {baseline / short:.1f}x the time")
+        linked(folder / "320-frames", 320)
+        print(f"  ten times the frames: {measure('3200-frames') / measure('320-frames'):.1f}x the time")
     if "replicas" in cases:
-        print(f"  two replicas: {baseline / measure('3,200 frames, two replicas', long, 2):.2f}x the speed")
+        for cores, name in (1, "one"), (2, "one that may decode on the second core"):
+            speed = measure("3200-frames", 1, cores) / measure("3200-frames", 2, 2)
+            print(f"  two replicas: {speed:.2f}x the speed of {name}")
     if "scenes" in cases:
         for scene in range(20):
-            linked(folder / "many" / ("few" if scene < 2 else "rest") / str(scene), 160)
-        ratio = measure("20 scenes", folder / "many") / measure("2 scenes", folder / "many" / "few")
-        print(f"  ten times the scenes: {ratio:.1f}x the time")
+            linked(folder / "20-scenes" / ("2" if scene < 2 else "18") / str(scene), 160)
+        print(f"  ten times the scenes: {measure('20-scenes') / measure('20-scenes/2'):.1f}x the time")
     if "size" in cases:
-        huge = linked(folder / "huge", 160, tiled(folder / "tiles", 12000, 5000, 40))
-        rate = 160 * 12000 * 5000 / measure("160 frames of 12000x5000", huge)
-        print(f"  huge frames: {rate / (3200 * 1024**2 / baseline):.0%} of the small-frame pixel rate")
+        tiled(folder / "huge", 12000, 5000)
+        # Small scenes of the same length, content and compression.
+        files = tiled(folder / "one", 1024, 1024)
+        for scene in range(20):
+            linked(folder / "small" / str(scene), 160, files)
+        rate = (12000 * 5000 / measure("huge")) / (20 * 1024**2 / measure("small"))
+        print(f"  huge frames: {rate:.0%} of the small-frame pixel rate")
 
 
 if __name__ == "__main__":

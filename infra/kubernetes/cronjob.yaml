@@ -30,7 +30,7 @@ spec:
               image: orbitrack:0.1.0
               command: [python, jobs/nightly.py, "s3://my-archive/videos", "s3://my-tables/tracks"]
               resources:
-                limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
+                limits: {cpu: "15", memory: 48Gi, nvidia.com/gpu: "1"}
               securityContext:
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}

@@ -42,4 +42,4 @@ spec:
               - name: worker
                 image: orbitrack:0.1.0
                 resources:
-                  limits: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}
+                  limits: {cpu: "15", memory: 48Gi, nvidia.com/gpu: "1"}

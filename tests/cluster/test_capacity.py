@@ -11,13 +11,13 @@ from tests.support.processes import orbitrack
     ("cores", "gpus", "device", "asked", "share", "fit"),
     [
         (8, 0, "auto", None, 0, 8),
-        (16, 2, "auto", None, 0.25, 8),
-        (2, 1, "auto", None, 0.25, 2),
+        (16, 2, "auto", None, 0.125, 16),
+        (2, 1, "auto", None, 0.125, 2),
         (16, 2, "cpu", None, 0, 16),
         (16, 2, "auto", 2, 1, 2),
         (16, 1, "cuda", 3, 0.3333, 3),
         (16, 1, "cuda", 7, 0.1428, 7),
-        (4, 0, "cuda", 8, 0.25, 0),
+        (4, 0, "cuda", 8, 0.125, 0),
     ],
 )
 def test_replicas_take_a_share_of_a_gpu_or_else_a_core(cores, gpus, device, asked, share, fit):
@@ -27,7 +27,7 @@ def test_replicas_take_a_share_of_a_gpu_or_else_a_core(cores, gpus, device, aske
 
 
 def test_gpus_that_the_autoscaler_may_add_count():
-    assert Capacity({"CPU": 4}, {"CPU": 132, "GPU": 8}).gpu_share("auto", None) == 0.25
+    assert Capacity({"CPU": 4}, {"CPU": 132, "GPU": 8}).gpu_share("auto", None) == 0.125
 
 
 def test_a_gpu_that_torch_cannot_use_stops_only_a_run_that_asked_for_one(

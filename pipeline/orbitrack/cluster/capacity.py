@@ -7,8 +7,8 @@ from typing import NamedTuple
 import ray
 from ray._private.state import state
 
-# One process can't decode fast enough for a GPU, and several hide each other's reading and linking.
-REPLICAS_PER_GPU = 4
+# A core decodes and registers about 300 frames a second. More of them might fill a small card.
+REPLICAS_PER_GPU = 8
 
 Resources = Mapping[str, float]
 

@@ -1,0 +1,57 @@
+"""The work that stays on the host when a GPU detects, and so the cores that one GPU needs. It needs no GPU.
+
+python -m benchmarks.feeding [SCENE]
+"""
+
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from benchmarks.clips import DATA
+from orbitrack.flow import stages
+from orbitrack.flow.units import Unit, windows
+from orbitrack.models.load import load_detector
+from orbitrack.scenes import list_scenes, open_scene
+from orbitrack.tables.result import Provenance
+from orbitrack.tables.store import Store
+from orbitrack.vision.blocks import blocks_covering
+from orbitrack.vision.register import cell_size, frames_needed
+from orbitrack.vision.shelf import Shelf
+from orbitrack.vision.stabilise import stabilise
+
+PASSES = 5
+seconds: Counter[str] = Counter()
+
+
+@contextmanager
+def timed(part: str) -> Iterator[None]:
+    started = time.process_time()
+    yield
+    seconds[part] += time.process_time() - started
+
+
+if __name__ == "__main__":
+    [listed] = list_scenes(sys.argv[1] if sys.argv[1:] else str(DATA / "clips" / "suburb"))
+    scene, model = open_scene(listed), load_detector("jdt")
+    count, cell = scene.frame_count, cell_size(model, scene.sampling)
+    unit = Unit(0, count, windows(scene)[0])
+    detected = {unit: stages.detect(scene, unit, model, tile=1024, device="cpu")}
+    stages.conclude(scene, detected, model, "link", Provenance())  # Loads the compiled kernels.
+    needs = {block: frames_needed(model, block, count) for block in blocks_covering(range(count), count)}
+    for _ in range(PASSES):
+        with closing(Shelf(scene, list(needs.values()), unit.window, cell, "cpu")) as shelf:
+            for block, numbers in needs.items():
+                with timed("decoding and smoothing"):
+                    if block.start:
+                        shelf.move_on()
+                    shelf.fill()
+                with timed("registration"):
+                    stabilise({number: shelf.probed(number) for number in numbers}, block, shelf.probes, cell)
+        with timed("linking and publishing"), tempfile.TemporaryDirectory() as out:
+            Store(out).publish(stages.conclude(scene, detected, model, "link", Provenance()))
+    for part, total in seconds.items():
+        print(f"{part}: {1000 * total / PASSES / count:.2f} ms a frame")
+    print(f"{1000 * seconds.total() / PASSES / count:.1f} cores for each 1,000 frames a second")

@@ -1,0 +1,58 @@
+"""What the fine view's gate saves and what it costs, beside the same network computing everywhere.
+
+python -m benchmarks.gate
+
+A box passes if the gate is open at its centre.
+"""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.clips import CLIPS, print_row, real_clip
+from benchmarks.craft import simulated
+from orbitrack.evaluation.measures import evaluate
+from orbitrack.models.jdt import JDT, gate, runs_of
+from orbitrack.models.load import load_detector
+from orbitrack.observations import Tracks, transform
+from orbitrack.scenes import array_scene
+from orbitrack.tracking import associate
+from orbitrack.training.simulator import Conditions
+from orbitrack.vision.motion import RUN
+from orbitrack.vision.observe import observe
+from orbitrack.vision.register import register
+
+
+def shares(model: JDT, frames: np.ndarray, truth: Tracks) -> tuple[np.ndarray, np.ndarray]:
+    """Whether the gate is open: at each site, and at each box."""
+    view, sites, boxes = model.views["fine"], [], []
+    for block in register(array_scene(frames), model, range(len(frames))):
+        is_open, first = gate(view, runs_of(view, block.clip)).numpy(), block.clip.frames.start
+        own = truth[np.isin(truth.frame, block.clip.frames) & (truth.score != 0)]
+        x, y = (transform(np.linalg.inv(block.to_frames)[own.frame - first], own.centre) // 2).astype(int).T
+        sites.append(is_open.ravel())
+        boxes.append(
+            is_open[
+                (own.frame - first) // RUN, y.clip(0, len(is_open[0]) - 1), x.clip(0, is_open.shape[2] - 1)
+            ]
+        )
+    return np.concatenate(sites), np.concatenate(boxes)
+
+
+if __name__ == "__main__":
+    gated, everywhere = load_detector("jdt"), load_detector("jdt")
+    everywhere.views["fine"] = replace(gated.views["fine"], gate_threshold=-1000)
+    cases = {
+        "real clips": [real_clip(name) for name in CLIPS],
+        "full lanes": [simulated(Conditions(traffic=5), seed) for seed in (1000, 1001)],
+    }
+    for case, scenes in cases.items():
+        for name, model in ("gated", gated), ("everywhere", everywhere):
+            started = time.process_time()
+            seen = [observe(array_scene(frames), model, range(len(frames))) for frames, _ in scenes]
+            pace = (time.process_time() - started) / sum(frames.size for frames, _ in scenes) * 2**20
+            sites, boxes = map(np.concatenate, zip(*(shares(model, *scene) for scene in scenes), strict=True))
+            tallies = [evaluate(truth, associate(own)) for (_, truth), own in zip(scenes, seen, strict=True)]
+            extra = f"area {sites.mean():.1%}  boxes {boxes.mean():.1%}  {1000 * pace:.1f} ms for 1024x1024"
+            print_row(f"{case}, {name}", tallies, extra)
