@@ -1,0 +1,59 @@
+"""Files as a release stored them, which every later one must open whole. They are never written again.
+
+The scene is simulated, and the weights are untrained.
+"""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+
+import orbitrack
+from orbitrack.models.cards import describe
+from orbitrack.models.load import read_model, serialise
+from orbitrack.scenes import list_scenes, open_scene
+from orbitrack.tables.query import query
+from orbitrack.tables.store import Store
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "stored")
+
+
+def test_tables_can_be_queried_and_added_to(stored):
+    out, sql = (
+        str(stored / "out"),
+        "SELECT count(DISTINCT track_id), count(*), round(avg(speed_mps), 2), round(avg(lon), 5) FROM points",
+    )
+    (stored / "quay.zarr").rename(stored / "pier.zarr")
+    assert orbitrack.run(stored / "pier.zarr", out).done == ["pier"]
+    [row] = query(out, f"{sql} WHERE scene_id = 'quay'").to_pylist()
+    assert list(row.values()) == [4, 64, 4.61, 3.87998]
+    result = Store(out).read("quay")
+    assert (len(result.tracks), len(result.frames)) == (4, 16)
+
+
+def test_a_zarr_scene_keeps_its_pixels_time_and_place(stored):
+    scene = open_scene(list_scenes(str(stored / "quay.zarr"))[0])
+    frames = np.stack([frame.pixels for frame in scene.read(range(scene.frame_count))])
+    assert (frames.shape, frames.sum()) == ((16, 96, 128), 19970996)
+    assert (scene.timeline.start, scene.sampling.fps) == (datetime(2026, 6, 1, 10, 30, tzinfo=UTC), 10)
+    assert scene.position_source == "transform"
+
+
+@pytest.mark.parametrize("name", ["jdt", "hb-yolo", "paper-jdt"])
+def test_weights_load_whole_and_run(stored, name):
+    path = stored / f"{name}.safetensors"
+    loaded = safetensors.torch.load(serialise(read_model(str(path)), {}))
+    np.testing.assert_equal(
+        *(
+            {key: value.numpy() for key, value in each.items()}
+            for each in (loaded, safetensors.torch.load_file(path))
+        )
+    )
+    assert describe(str(path)).name == name
+    assert orbitrack.track(stored / "quay.zarr", model=path).scenes["status"].to_pylist() == ["done"]
