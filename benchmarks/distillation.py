@@ -1,6 +1,6 @@
 """The default JDT alone, with plain distillation and with the paper's, on the same examples over three seeds.
 
-python -m benchmarks.distillation [--rounds 5] [--seeds 3]
+python -m benchmarks.distillation [--rounds 5] [--seeds 3] [--temperature 5]
 
 Each student is a fine view that learns from the simulator and the shipped HB-YOLO. It is scored beside the
 shipped coarse view. A killed run goes on from its checkpoints.
@@ -54,13 +54,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--temperature", type=float, default=Recipe.temperature)
     arguments, bench = parsed(parser, None)
     model, device, rows = read_model("jdt"), bench.machine.device, {}
     model.networks.to(device)
     for name, teaching in METHODS.items():
         each = []
         for seed in range(arguments.seeds):
-            recipe = Recipe(seed, arguments.rounds, **teaching)
+            recipe = Recipe(seed, arguments.rounds, temperature=arguments.temperature, **teaching)
             model.networks["fine"] = train_view("fine", recipe, bench.checkpoints, device)
             each.append(scores(model, device))
             rows[f"{name}, seed {seed}"] = each[-1]

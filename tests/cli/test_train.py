@@ -91,6 +91,7 @@ def test_a_teacher_changes_the_students_weights_and_adds_none(caplog):
     assert not torch.equal(
         alone["body.entry.0.convolution.weight"], taught["body.entry.0.convolution.weight"]
     )
+    assert "jdt's teacher must read `motion`" in train("--teacher", "teacher.safetensors", expect=2)
     assert "so must its student" in train(
         *student, "--teacher", "teacher.safetensors", "--size", "96", expect=2
     )
@@ -112,6 +113,8 @@ def test_with_no_data_it_learns_from_the_simulator():
         (("--model", "paper-jdt", "--no-bot"), "--bot is not for --model paper-jdt"),
         (("--model", "paper-jdt", "--strength", "1"), "--strength needs --teacher"),
         (("--model", "paper-jdt", "--teacher", "jdt"), "the teacher must be an hb-yolo model"),
+        (("--teacher", "jdt"), "the teacher must be an hb-yolo model"),
+        (("--temperature", "3"), "--temperature needs --teacher"),
         (("--data", "nowhere"), "nowhere does not exist"),
         (("--data", "data", "--size", "100"), "a multiple of 32"),
         (("--data", "data", "--match", "near"), "not a match rule"),

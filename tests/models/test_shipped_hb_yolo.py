@@ -12,9 +12,9 @@ from orbitrack.models.load import load_detector
 from orbitrack.models.paper_jdt.network import PaperJDT
 from orbitrack.scenes import list_scenes, open_scene
 from orbitrack.tracking import associate
-from orbitrack.training.distillation import Teaching
+from orbitrack.training.distillation import TEMPERATURES, Teaching
 from orbitrack.training.labelled.objectives import objective_of
-from orbitrack.training.labelled.recipe import TEMPERATURES, Recipe
+from orbitrack.training.labelled.recipe import Recipe
 from orbitrack.training.labelled.samples import batched
 from orbitrack.training.labelled.simulated import simulated_samples
 from orbitrack.training.simulator import Conditions, simulate

@@ -1,4 +1,5 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from orbitrack.training import adapt
 from orbitrack.training.examples import simulated_examples
 from orbitrack.training.loop import fit
 from orbitrack.training.objective import Objective
-from orbitrack.training.recipe import Recipe
+from orbitrack.training.recipe import Recipe, teaching_of
 from tests.support.processes import orbitrack
 
 
@@ -33,7 +34,12 @@ def test_boxes_turn_with_their_images(symmetry):
     assert loss_of(network, turned) == pytest.approx(loss_of(network, batch), rel=0.1)
 
 
-def test_training_learns_and_an_interrupted_one_ends_the_same(tmp_path):
+@pytest.mark.parametrize("teacher", [None, "hb-yolo"])
+def test_training_learns_and_an_interrupted_one_ends_the_same(tmp_path, teacher):
+    def taught(network):
+        torch.manual_seed(1)
+        return Objective(network, teaching_of(Recipe(teacher=teacher), "cpu"))
+
     def interrupted(number):
         if number == 1:
             raise KeyboardInterrupt
@@ -42,12 +48,38 @@ def test_training_learns_and_an_interrupted_one_ends_the_same(tmp_path):
     torch.manual_seed(0)
     untrained = MotionNetwork(VIEWS["fine"], 3)
     steady, stopped, resumed = (copy.deepcopy(untrained) for _ in range(3))
-    fit(Objective(steady), examples, 2, 4e-3, tmp_path / "steady", "cpu")
+    fit(taught(steady), examples, 2, 4e-3, tmp_path / "steady", "cpu")
     with pytest.raises(KeyboardInterrupt):
-        fit(Objective(stopped), interrupted, 2, 4e-3, tmp_path / "stopped", "cpu")
-    fit(Objective(resumed), examples, 2, 4e-3, tmp_path / "stopped", "cpu")
+        fit(taught(stopped), interrupted, 2, 4e-3, tmp_path / "stopped", "cpu")
+    fit(taught(resumed), examples, 2, 4e-3, tmp_path / "stopped", "cpu")
     torch.testing.assert_close(resumed.state_dict(), steady.state_dict(), rtol=0, atol=0)
     assert loss_of(steady, examples(0)) < 0.8 * loss_of(untrained, examples(0))
+
+
+@pytest.mark.parametrize("loss", ["paper", "plain"])
+def test_the_teacher_gives_a_useful_share_of_the_gradient(loss):
+    torch.manual_seed(0)
+    network = MotionNetwork(VIEWS["fine"], 3)
+    parts = Objective(network, teaching_of(Recipe(teacher="hb-yolo", distillation=loss), "cpu"))(
+        examples(0), "cpu"
+    )
+    taught, tracked = (
+        torch.nn.utils.get_total_norm(
+            torch.autograd.grad(part, network.convolutions.parameters(), retain_graph=True)
+        )
+        for part in (parts.pop("distillation"), sum(parts.values()))
+    )
+    print(f"gradient ratio {taught / tracked:.3f}")
+    assert 0.02 < taught / tracked < 1
+
+
+def test_the_teacher_asks_nothing_of_places_that_the_gate_shut():
+    objective = Objective(MotionNetwork(VIEWS["fine"], 3), teaching_of(Recipe(teacher="hb-yolo"), "cpu"))
+    [example, *_] = examples(0)
+    active = torch.ones_like(example.active)
+    assert objective([replace(example, active=active.clone())], "cpu")["distillation"] > 0
+    active[:32, :32] = False  # The teacher's tile.
+    assert objective([replace(example, active=active)], "cpu")["distillation"] == 0
 
 
 def test_the_shipped_weights_record_the_default_recipe():

@@ -46,7 +46,8 @@ def test_tiles_and_chunks_change_nothing(model, harbour):
 
 
 @pytest.mark.parametrize("count", [70, 257, 384])
-def test_each_frame_is_read_once_and_video_in_order(model, count):
+def test_each_frame_is_read_once_and_video_in_order(model, count, monkeypatch):
+    monkeypatch.setattr(shelf, "MEMORY_BYTES", 64 * 32 * 32)
     video, files = (InMemory(np.full((count, 32, 32), 90, np.uint8), seek_interval=n) for n in (30, 1))
     for footage in video, files:
         observe(footage, model, range(count))

@@ -92,11 +92,11 @@ class ArraySource(Source):
         self._axes = Axes.of(frames.shape, getattr(frames, "dims", ()))
         self._array = frames.data if hasattr(frames, "dims") else frames
         self.layout = self._axes.layout(self._array)
+        self.seek_interval = self._axes.pick(getattr(self._array, "chunksize", ()), "t")
         self.clock, self.placements = Clock(), Placements()
 
     def read_bands(self, indices: Sequence[int], window: Window) -> Iterator[Frame]:
-        chunk = self._axes.pick(getattr(self._array, "chunksize", ()), "t")
-        for batch in batches(indices, self.layout, window, chunk):
+        for batch in batches(indices, self.layout, window, self.seek_interval):
             block = self._array[self._axes.select(batch, window)]
             block = block.compute() if hasattr(block, "compute") else np.asanyarray(block)
             for frame in self._axes.standard(block):

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from orbitrack.errors import UsageError
 from orbitrack.models.cards import describe
@@ -14,6 +15,9 @@ from orbitrack.models.dense.network import mixed_precision
 from orbitrack.models.hb_yolo.network import HBYolo
 from orbitrack.models.load import read_model
 
+TEMPERATURES = {"paper": 50.0, "small": 5.0}
+"""At the paper's 50, a small student gets about 1% of its gradient from the teacher."""
+MOSTLY = 0.7
 LARGEST_EXPONENT = 10.0
 """Beyond it the exponential goes on as a straight line, so that a low temperature can't overflow."""
 
@@ -78,13 +82,21 @@ class Distillation(nn.Module):
             _projection(*widths) for widths in pairwise([width, *teacher.pyramid_widths])
         )
 
-    def forward(self, images: Tensor, features: Tensor) -> Tensor:
-        """λLᴰ for the student's features of these images."""
+    def forward(self, images: Tensor, features: Tensor, seen: Tensor | None = None) -> Tensor:
+        """λLᴰ for the student's features of these images.
+
+        A gated student has features only where `seen` is 1, and is harmed by being asked for any others.
+        """
         teaching, losses = self.teaching, []
         with torch.no_grad(), mixed_precision(images):
             taught: Sequence[Tensor] = teaching.teacher.network(images).pyramid
         for project, target in zip(self.projections, taught, strict=True):
             with mixed_precision(images):
                 features = project(features)
-            losses.append(LOSSES[teaching.loss](features.float(), target.float(), teaching.temperature))
+            counted = 1 if seen is None else functional.adaptive_avg_pool2d(seen, target.shape[2]) > MOSTLY
+            losses.append(
+                LOSSES[teaching.loss](
+                    features.float() * counted, target.float() * counted, teaching.temperature
+                )
+            )
         return teaching.strength * torch.stack(losses).sum()

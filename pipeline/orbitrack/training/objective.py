@@ -52,5 +52,6 @@ def _distilled(distillation: Distillation, runs: Runs, sites: Sites, description
         torch.arange(len(planes), device=steps.device)[:, None, None], steps[:, None], steps
     )
     maps = functional.embedding(numbers, functional.pad(descriptions, (0, 0, 0, 1))).permute(0, 3, 1, 2)
-    loss: Tensor = distillation(zoomed(torch.stack(planes), tiling.size), maps)
+    seen = (numbers < len(sites)).float()[:, None]
+    loss: Tensor = distillation(zoomed(torch.stack(planes), tiling.size), maps, seen)
     return loss

@@ -13,7 +13,7 @@ from orbitrack.models.jdt import JDT
 from orbitrack.models.network import MotionNetwork
 from orbitrack.models.views import VIEWS
 from orbitrack.training.checkpoints import checkpoint_for
-from orbitrack.training.distillation import Teaching, read_teacher
+from orbitrack.training.distillation import TEMPERATURES, Teaching, read_teacher
 from orbitrack.training.examples import Example, simulated_examples
 from orbitrack.training.labelled.simulated import TILING
 from orbitrack.training.loop import fit
@@ -35,7 +35,7 @@ class Recipe:
     teacher: str | None = None
     """An HB-YOLO that the fine view learns from, besides the truth."""
     distillation: str = "paper"
-    temperature: float = 50.0
+    temperature: float = TEMPERATURES["small"]
     strength: float = 0.2
 
     def record(self) -> dict[str, Any]:

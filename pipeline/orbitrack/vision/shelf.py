@@ -9,12 +9,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from orbitrack.footage import Footage, Window
+from orbitrack.vision.blocks import BLOCK
 from orbitrack.vision.pictures import Picture, Probes, prepare, read_with_probes
 from orbitrack.vision.resample import Uploaded, placed
 from orbitrack.vision.scratch import Scratch, Slot
 
 MEMORY_BYTES = 500 * 2**20
 """Pictures beyond this wait in a temporary file."""
+_HELD_IN_ORDER = 3 * BLOCK
 
 
 class _Spilled(NamedTuple):
@@ -53,8 +55,8 @@ class Shelf:
         self.probes = Probes(footage.width, footage.height)
         self._cell, self._device = cell, device
         self._needs, self._uses = deque(needs), Counter(chain(*needs))
-        # Skipping ahead and coming back halves what is held, but video would be decoded several times.
-        in_order = footage.seek_interval > 1
+        # Skipping ahead and coming back holds half as much, in more requests. Video would be decoded twice.
+        in_order = footage.seek_interval > 1 or _HELD_IN_ORDER * window.width * window.height < MEMORY_BYTES
         self._portions = deque(_portions(needs, in_order))
         passes = [sorted(self._uses)] if in_order else list(filter(None, self._portions))
         self._unread = chain.from_iterable(

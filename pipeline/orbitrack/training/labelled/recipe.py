@@ -20,7 +20,7 @@ from orbitrack.models.dense.network import DenseNetwork
 from orbitrack.models.hb_yolo import network as hb_yolo
 from orbitrack.models.paper_jdt import network as paper_jdt
 from orbitrack.training.checkpoints import checkpoint_for
-from orbitrack.training.distillation import Teaching, read_teacher
+from orbitrack.training.distillation import TEMPERATURES, Teaching, read_teacher
 from orbitrack.training.labelled import simulated
 from orbitrack.training.labelled.anchors import fit_anchors
 from orbitrack.training.labelled.footage import Data, Labelled, detection_measures, observed
@@ -33,10 +33,8 @@ log = logging.getLogger(__name__)
 
 PAPERS = {"hb-yolo": ("sgd", 100), "paper-jdt": ("adam", 70)}
 """The optimiser and the epochs of each paper."""
-SMALL_EPOCHS, SIMULATED_EPOCHS = 50, 12
+SMALL_EPOCHS, SIMULATED_EPOCHS = 50, 36
 PAPER_TILING = Tiling(span=1024, m=1, t=1.2, size=640)
-TEMPERATURES = {"paper": 50.0, "small": 5.0}
-"""At the paper's 50, a small student gets about 1% of its gradient from the teacher."""
 VALIDATIONS = 10
 
 
