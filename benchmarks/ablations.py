@@ -1,6 +1,6 @@
 """Each paper's ablations at the small scale: trained on the simulator, and scored on the real clips.
 
-python -m benchmarks.ablations hb-yolo|jdt [--epochs 6]
+python -m benchmarks.ablations hb-yolo|jdt [--epochs 6] [--seed 0]
 """
 
 import argparse
@@ -19,8 +19,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("paper", choices=("hb-yolo", "jdt"))
     parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--seed", type=int, default=0)
     arguments, bench = parsed(parser, None)
-    recipe = Recipe(epochs=arguments.epochs)
+    recipe = Recipe(epochs=arguments.epochs, seed=arguments.seed)
     test = [Labelled(name, array_scene(real_clip(name)[0]), real_clip(name)[1]) for name in CLIPS]
     if arguments.paper == "jdt":
         taught = replace(recipe, model="paper-jdt", teacher="hb-yolo")
