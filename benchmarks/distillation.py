@@ -13,16 +13,20 @@ import numpy as np
 import torch
 
 from benchmarks.clips import CLIPS, real_clip
+from benchmarks.craft import SEEDS, simulated
 from benchmarks.papers import parsed, print_table
 from orbitrack.evaluation.measures import Tally, evaluate
 from orbitrack.models.jdt import JDT
-from orbitrack.models.load import read_model
+from orbitrack.models.load import load_detector
 from orbitrack.models.views import VIEWS
 from orbitrack.scenes import array_scene
 from orbitrack.tracking import associate
 from orbitrack.training.examples import Example, simulated_examples
+from orbitrack.training.labelled.footage import Labelled, detection_measures
 from orbitrack.training.objective import Objective
 from orbitrack.training.recipe import Recipe, train_view
+from orbitrack.training.simulator import Conditions
+from orbitrack.vision.detector import Detector
 from orbitrack.vision.observe import observe
 
 METHODS = {
@@ -30,7 +34,7 @@ METHODS = {
     "Plain": {"teacher": "hb-yolo", "distillation": "plain"},
     "The paper's": {"teacher": "hb-yolo", "distillation": "paper"},
 }
-COLUMNS = ("MOTA", "IDF1", "held-out loss")
+COLUMNS = ("MOTA", "IDF1", "simulated AP", "held-out loss")
 
 
 @cache
@@ -40,6 +44,17 @@ def held_out() -> list[list[Example]]:
     return [[example for scene in scenes[first::30] for example in scene] for first in range(30)]
 
 
+@cache
+def towns() -> list[Labelled]:
+    scenes = (simulated(Conditions(traffic=2, fps=(10, 5)[seed % 2]), seed, 32) for seed in SEEDS)
+    return [Labelled("", array_scene(frames), truth[~truth.interpolated]) for frames, truth in scenes]
+
+
+def vehicle_ap(model: Detector, device: str) -> float:
+    seen = [observe(town.footage, model, range(32), device=device) for town in towns()]
+    return detection_measures(model.labels, towns(), seen, "centre:5")["vehicle"]["AP"]
+
+
 @torch.no_grad()
 def scores(model: JDT, device: str) -> dict[str, float]:
     objective, tallies = Objective(model.network("fine")), []
@@ -47,7 +62,10 @@ def scores(model: JDT, device: str) -> dict[str, float]:
     for frames, reference in map(real_clip, CLIPS):
         seen = observe(array_scene(frames), model, range(len(frames)), device=device)
         tallies.append(evaluate(reference, associate(seen)))
-    return Tally.pool(tallies).measures() | {"held-out loss": 1000 * loss}
+    return Tally.pool(tallies).measures() | {
+        "simulated AP": vehicle_ap(model, device),
+        "held-out loss": 1000 * loss,
+    }
 
 
 if __name__ == "__main__":
@@ -56,8 +74,9 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--temperature", type=float, default=Recipe.temperature)
     arguments, bench = parsed(parser, None)
-    model, device, rows = read_model("jdt"), bench.machine.device, {}
-    model.networks.to(device)
+    device = bench.machine.device
+    model = load_detector("jdt", device)
+    rows = {"As shipped": scores(model, device)}
     for name, teaching in METHODS.items():
         each = []
         for seed in range(arguments.seeds):
@@ -66,4 +85,5 @@ if __name__ == "__main__":
             each.append(scores(model, device))
             rows[f"{name}, seed {seed}"] = each[-1]
         rows[f"{name}, mean"] = {key: np.mean([own[key] for own in each]) for key in COLUMNS}
-    print_table("On the real clips by centre:5, and on simulated examples in thousandths", COLUMNS, rows)
+    print_table("MOTA and IDF1 on the real clips, by centre:5. The loss is in thousandths", COLUMNS, rows)
+    print(f"\nThe teacher's simulated AP: {vehicle_ap(load_detector('hb-yolo', device), device):.1f}")

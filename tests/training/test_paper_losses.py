@@ -81,11 +81,19 @@ def test_size_and_offset_losses_are_equations_2_and_3_and_a_new_object_has_no_of
 
 def test_the_previous_heat_map_has_lost_false_and_misplaced_objects():
     boxes = torch.cat([box(50, 50, 20, 20, (-3, 0)).repeat(4000, 1), box(9, 9, 5, 5, (NAN, NAN))])
-    _, centre, _ = faulty_previous(boxes)
+    _, centre, _ = faulty_previous(boxes, 0, 100)
     error = centre - torch.tensor([47, 50])
     assert len(centre) == pytest.approx(4000 * (1 - 0.4 + 0.1), rel=0.04)
     assert error[:2000].std() == pytest.approx(0.05 * 20, rel=0.05)
     assert error[-300:].std() > 5
+
+
+def test_some_previous_centres_lie_on_empty_ground_in_any_image():
+    image, centre, _ = faulty_previous(box(10, 10, 4, 4).repeat(400, 1), 400, 128)
+    stray = (centre - 10).norm(dim=1) > 15
+    assert stray.sum() == pytest.approx(400, rel=0.1)
+    assert centre[stray].mean() == pytest.approx(64, abs=6)
+    assert 300 < image.max() < 400
 
 
 def test_distillation_is_equations_9_to_17():

@@ -17,7 +17,8 @@ from orbitrack.vision.detector import Clip
 
 WARM_UP = 4
 """Frames before a block that are detected only to start its heat map."""
-PRIOR_SCORE = 0.3
+PRIOR_SCORE = 0.5
+"""Doubtful boxes are not handed on, or the network would confirm its own mistakes."""
 
 
 class SequentialDetector(TiledDetector):

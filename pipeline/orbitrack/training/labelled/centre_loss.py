@@ -12,7 +12,7 @@ JITTER, LOST, FALSE = 0.05, 0.4, 0.1
 SIZE_GAIN = 0.1
 
 
-def faulty_previous(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def faulty_previous(boxes: Tensor, count: int, side: int) -> tuple[Tensor, Tensor, Tensor]:
     """The image, centre and size of each object one frame earlier, as a faulty tracker would have them."""
     boxes = boxes[boxes[:, OFFSET_X].isfinite()]
     lost, false = torch.rand(2, len(boxes), device=boxes.device)
@@ -22,7 +22,14 @@ def faulty_previous(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     # A twin within the jitter would fall in the same pixel as a car of four.
     deviation = torch.cat([JITTER * size[: len(kept)], size[len(kept) :] / 2])
     centre = told[:, [X, Y]] + told[:, [OFFSET_X, OFFSET_Y]] + deviation * torch.randn_like(size)
-    return told[:, FRAME], centre, size
+    # With no strays on empty ground, a mark would prove an object, and a false one would keep itself alive.
+    strays = boxes[torch.randperm(len(boxes), device=boxes.device)[:count]]
+    anywhere = torch.rand(len(strays), 3, device=boxes.device)
+    return (
+        torch.cat([told[:, FRAME], (anywhere[:, 0] * count).floor()]),
+        torch.cat([centre, anywhere[:, 1:] * side]),
+        torch.cat([size, strays[:, [WIDTH, HEIGHT]]]),
+    )
 
 
 def focal_loss(logits: Tensor, target: Tensor) -> Tensor:

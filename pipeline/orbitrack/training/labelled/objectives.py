@@ -31,7 +31,7 @@ class TrackingObjective(nn.Module):
 
     def forward(self, images: Tensor, boxes: Tensor) -> dict[str, Tensor]:
         with mixed_precision(images):
-            maps = self.network(with_prior(images, *faulty_previous(boxes)))
+            maps = self.network(with_prior(images, *faulty_previous(boxes, len(images), images.shape[-1])))
         losses = centre_losses(maps, boxes)
         if self.distillation is not None:
             losses["distillation"] = self.distillation(images, maps.features)
