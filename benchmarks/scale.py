@@ -103,7 +103,7 @@ def main(folder: Path, cases: list[str]) -> None:
     linked(folder / "3200-frames", 3200)
     if "frames" in cases:
         linked(folder / "320-frames", 320)
-        print(f"  ten times the frames: {measure('3200-frames') / measure('320-frames'):.1f}x the time")
+        print(f"  ten times the frames: {measure('3200-frames', 1, 1) / measure('320-frames'):.1f}x the time")
     if "replicas" in cases:
         for cores, name in (1, "one"), (2, "one that may decode on the second core"):
             speed = measure("3200-frames", 1, cores) / measure("3200-frames", 2, 2)
