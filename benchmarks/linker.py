@@ -2,14 +2,18 @@
 
     python benchmarks/linker.py
 
-Each detector misses one box in ten, adds one false box for every twenty, and gives no offsets.
+Each detector misses one box in ten, adds one false box for every twenty, and gives no offsets. Each
+time is the median of five.
 """
 
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -67,11 +71,10 @@ def main() -> None:
     print("objects  frames  detections  tracks  CPU s  detections/s")
     for objects, frames in CASES:
         found = traffic(objects, frames)
-        start = time.process_time()
         tracks = link(found)
-        seconds = time.process_time() - start
+        seconds = median(timeit.repeat(partial(link, found), timer=time.process_time, repeat=5, number=1))
         print(
-            f"{objects:7,} {frames:7,} {len(found):11,} {tracks.track_id.max():7,} {seconds:6.2f} "
+            f"{objects:7,} {frames:7,} {len(found):11,} {tracks.track_id.max():7,} {seconds:6.3f} "
             f"{len(found) / seconds:13,.0f}"
         )
     seconds = time_command(found)
