@@ -1,3 +1,4 @@
+import gc
 import threading
 from dataclasses import replace
 
@@ -127,3 +128,24 @@ def test_units_share_one_reading_thread_so_that_memory_does_not_grow_with_them(m
     for _ in range(3):
         observe(Watched(np.full((16, 32, 32), 90, np.uint8)), model, range(16))
     assert len(readers) == 1
+
+
+@pytest.mark.parametrize("seek_interval", [1, 30])
+def test_a_reader_is_closed_at_once_so_that_no_decoder_lingers(model, seek_interval):
+    class Watched(InMemory):
+        readers = 0
+
+        def read(self, indices, window=None):
+            self.readers += 1
+            try:
+                yield from super().read(indices, window)
+            finally:
+                self.readers -= 1
+
+    footage = Watched(np.full((70, 32, 32), 90, np.uint8), seek_interval=seek_interval)
+    gc.disable()
+    try:
+        observe(footage, model, range(70))
+        assert (footage.readers, len(footage.frames_read)) == (0, 70)
+    finally:
+        gc.enable()

@@ -46,13 +46,8 @@ class _Coco(BaseModel):
 
 def read_stills(location: str) -> Iterator[Item]:
     name, coco = storage.redact(location), _parse(location)
-    for key, entries in ("images", coco.images), ("categories", coco.categories):
-        first_with = {entry.id: index for index, entry in reversed(list(enumerate(entries)))}
-        for index, entry in enumerate(entries):
-            if first_with[entry.id] != index:
-                raise UsageError(
-                    f"{name}, {key}[{index}]: {key}[{first_with[entry.id]}] already has id {entry.id}"
-                )
+    _refuse_repeats(name, "images", [image.id for image in coco.images])
+    _refuse_repeats(name, "categories", [category.id for category in coco.categories])
     classes = {category.id: category.name for category in coco.categories}
     image_ids, by_image = {image.id for image in coco.images}, defaultdict(list)
     for index, box in enumerate(coco.annotations):
@@ -71,6 +66,13 @@ def read_stills(location: str) -> Iterator[Item]:
         truth = Tracks(rows + 1, 0 * rows, corner + size / 2, size, decided, 0 * rows, rows < 0)
         names = np.array([classes[box.category_id] for box in boxes], str)
         yield Item(listed.id, still, listed.fingerprint, truth, names)
+
+
+def _refuse_repeats(name: str, key: str, ids: list[_Id]) -> None:
+    first_with: dict[_Id, int] = {}
+    for index, own in enumerate(ids):
+        if first_with.setdefault(own, index) != index:
+            raise UsageError(f"{name}, {key}[{index}]: {key}[{first_with[own]}] already has id {own}")
 
 
 def _parse(location: str) -> _Coco:

@@ -17,7 +17,8 @@ from orbitrack.models.load import read_model
 
 TEMPERATURES = {"paper": 50.0, "small": 5.0}
 """At the paper's 50, a small student gets about 1% of its gradient from the teacher."""
-MOSTLY = 0.7
+LEAST_SEEN = 0.7
+"""The share of a teacher's cell that a gated student must have seen for the cell to count."""
 LARGEST_EXPONENT = 10.0
 """Beyond it the exponential goes on as a straight line, so that a low temperature can't overflow."""
 
@@ -93,10 +94,8 @@ class Distillation(nn.Module):
         for project, target in zip(self.projections, taught, strict=True):
             with mixed_precision(images):
                 features = project(features)
-            counted = 1 if seen is None else functional.adaptive_avg_pool2d(seen, target.shape[2]) > MOSTLY
-            losses.append(
-                LOSSES[teaching.loss](
-                    features.float() * counted, target.float() * counted, teaching.temperature
-                )
-            )
+            side = target.shape[2]
+            counted = 1 if seen is None else functional.adaptive_avg_pool2d(seen, side) > LEAST_SEEN
+            own, wanted = features.float() * counted, target.float() * counted
+            losses.append(LOSSES[teaching.loss](own, wanted, teaching.temperature))
         return teaching.strength * torch.stack(losses).sum()

@@ -66,14 +66,8 @@ def train_view(name: str, recipe: Recipe, checkpoints: Path, device: str = "cpu"
     torch.manual_seed(recipe.seed)
     network = MotionNetwork(view, len(LABELS))
     causes = recipe.seed, rounds, recipe.scenes, teaching and recipe.record()
-    fit(
-        Objective(network, teaching),
-        draw,
-        rounds,
-        LEARNING_RATE,
-        checkpoint_for(checkpoints, name, *causes),
-        device,
-    )
+    checkpoint = checkpoint_for(checkpoints, name, *causes)
+    fit(Objective(network, teaching), draw, rounds, LEARNING_RATE, checkpoint, device)
     return network
 
 

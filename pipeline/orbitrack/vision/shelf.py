@@ -17,6 +17,7 @@ from orbitrack.vision.scratch import Scratch, Slot
 MEMORY_BYTES = 500 * 2**20
 """Pictures beyond this wait in a temporary file."""
 _HELD_IN_ORDER = 3 * BLOCK
+"""About how many pictures are held at once when all are read in order."""
 
 
 class _Spilled(NamedTuple):
@@ -120,5 +121,7 @@ class Shelf:
     def close(self) -> None:
         if self._ahead:
             wait([self._ahead])
+        # Dropping the reader closes it, which hands a video's decoder on to the next unit.
+        del self._unread
         self._held.clear()
         self._scratch.close()
