@@ -66,3 +66,4 @@ def test_videos_are_split_by_the_data_sets_own_folders_or_else_by_the_papers_rat
 
     assert names(*"abcde") == [list("abc"), list("de")]
     assert names("x/test/1", "x/train/2", "x/train/3") == [["x/train/2", "x/train/3"], ["x/test/1"]]
+    assert names("/test/x/1", "/test/x/2") == [["/test/x/1"], ["/test/x/2"]]
