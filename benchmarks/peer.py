@@ -17,7 +17,7 @@ from statistics import median
 import cv2
 
 from benchmarks.clips import DATA
-from orbitrack.training.simulator import Conditions, simulate
+from orbitrack.training.simulator import Conditions, Simulation, simulate
 
 PEER = DATA.parent / "tools" / "peer_mog2.py"
 ORBITRACK = Path(sys.executable).with_name("orbitrack")
@@ -29,14 +29,15 @@ def suburb(folder: Path) -> None:
     folder.chmod(0o755)
 
 
-def dense_traffic(folder: Path) -> None:
-    scene = simulate(1000, 1024, 1024, FRAMES, Conditions(traffic=5, jpeg_quality=100))
+def town(folder: Path, traffic: float = 5, frames: int = FRAMES) -> Simulation:
+    scene = simulate(1000, 1024, 1024, frames, Conditions(traffic=traffic, jpeg_quality=100))
     folder.mkdir(parents=True)
-    for frame in range(FRAMES):
+    for frame in range(frames):
         cv2.imwrite(str(folder / f"{frame + 1:06}.jpg"), scene.image(frame))
+    return scene
 
 
-ARCHIVES = {"suburb": (suburb, 20), "dense-traffic": (dense_traffic, 6)}
+ARCHIVES = {"suburb": (suburb, 20), "dense-traffic": (town, 6)}
 
 
 def seconds(*command: object) -> float:

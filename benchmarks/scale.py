@@ -22,10 +22,9 @@ import numpy as np
 import psutil
 
 from benchmarks.clips import DATA, real_clip
-from benchmarks.peer import ORBITRACK
+from benchmarks.peer import ORBITRACK, town
 from orbitrack.models.load import load_detector
 from orbitrack.scenes import array_scene
-from orbitrack.training.simulator import Conditions, simulate
 from orbitrack.vision.geometry import index_map
 from orbitrack.vision.observe import observe
 
@@ -57,15 +56,6 @@ def tiled(folder: Path, width: int, height: int, frames: int = 160) -> list[Path
         copies = np.tile(image, (-(-height // 1024), -(-width // 1024), 1))
         cv2.imwrite(str(folder / file.name), copies[:height, :width], [cv2.IMWRITE_JPEG_QUALITY, 85])
     return sorted(folder.iterdir())
-
-
-def town(folder: Path, traffic: float) -> int:
-    """Write a simulated scene of 640 frames, and count its boxes."""
-    scene = simulate(1000, 1024, 1024, 640, Conditions(traffic=traffic, jpeg_quality=100))
-    folder.mkdir(parents=True)
-    for frame in range(scene.frame_count):
-        cv2.imwrite(str(folder / f"{frame:06}.jpg"), scene.image(frame))
-    return len(scene.truth())
 
 
 def run(archive: Path, replicas: int, cores: int) -> tuple[float, float]:
@@ -123,7 +113,8 @@ def main(folder: Path, cases: list[str]) -> None:
             linked(folder / "20-scenes" / ("2" if scene < 2 else "18") / str(scene), 160)
         print(f"  ten times the scenes: {measure('20-scenes') / measure('20-scenes/2'):.1f}x the time")
     if "objects" in cases:
-        few, many = town(folder / "traffic-light", 0.2), town(folder / "traffic-full", 5)
+        few = len(town(folder / "traffic-light", 0.2, 640).truth())
+        many = len(town(folder / "traffic-full", 5, 640).truth())
         ratio = measure("traffic-full") / measure("traffic-light")
         print(f"  {many / few:.1f} times the objects: {ratio:.1f}x the time")
     if "size" in cases:
