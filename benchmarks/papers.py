@@ -12,7 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from os.path import commonprefix
+from os.path import commonpath
 from pathlib import Path
 
 import torch
@@ -106,8 +106,8 @@ def showing(data: Data, label: str) -> list[Labelled]:
 def split(videos: Sequence[Labelled], share: float) -> tuple[Sequence[Labelled], Sequence[Labelled]]:
     """The paper lists no videos. A data set's own folder `test` decides, or else the order of names."""
     # The data set may itself lie under a folder of that name.
-    root = commonprefix([item.name for item in videos]).rpartition("/")[0]
-    is_test = ["/test/" in item.name.removeprefix(root).lower() for item in videos]
+    root = commonpath([item.name.lower() for item in videos])
+    is_test = ["test" in Path(item.name.lower()).relative_to(root).parts for item in videos]
     if any(is_test):
         return [item for item, held in zip(videos, is_test, strict=True) if not held], list(
             compress(videos, is_test)
