@@ -25,7 +25,7 @@ def test_the_real_clips_with_no_flags(shared, tmp_path):
         orbitrack("export", out, tmp_path / f"{clip}.txt", "--scene", clip, "--format", "mot")
         pairs += [shared / "data" / "references" / f"{clip}.txt", tmp_path / f"{clip}.txt"]
     score = json.loads(run(sys.executable, shared / "tools" / "score.py", *pairs).stdout)
-    assert score["MOTA"] >= 90
+    assert score["MOTA"] >= 93
     assert score["IDF1"] >= 95
     share = orbitrack("sql", out, "SELECT avg((label = 'vehicle')::INT) FROM points", "--csv").stdout
     assert float(share.split()[-1]) >= 0.97
