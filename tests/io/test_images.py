@@ -10,6 +10,7 @@ from PIL import Image
 
 from orbitrack.errors import SceneError
 from orbitrack.io.discovery import content_fingerprint, list_scenes
+from orbitrack.io.readers.images import read_header
 from orbitrack.io.scene import open_scene
 from orbitrack.types import CameraMotion, Window
 from tests.executors.proxy import unreliable
@@ -375,3 +376,37 @@ def test_a_frame_on_s3_takes_one_request(tmp_path, s3, bucket, monkeypatch):
         assert content_fingerprint(listed) == content_fingerprint(*list_scenes(str(tmp_path)))
     type(s3).clear_instance_cache()
     assert 100 < len(requests) < 120
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize("order", ["LITTLE", "BIG"])
+def test_plain_tiffs_are_read_without_gdal(tmp_path, monkeypatch, dtype, bands, order):
+    frames = pictures(2, bands=bands, dtype=dtype)
+    meaning = "RGB" if bands == 3 else "MINISBLACK"
+    write_tiffs(tmp_path, frames, photometric=meaning, endianness=order, blockysize=7, profile="BASELINE")
+    for sidecar in tmp_path.glob("*.aux.xml"):
+        sidecar.unlink()
+    monkeypatch.delattr(rasterio, "open")
+    assert np.array_equal(colour(opened(tmp_path))[..., :bands], frames)
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [
+        {"compress": "lzw"},
+        {"interleave": "band"},
+        {"nodata": 0},
+        {"transform": rasterio.Affine.scale(2)},
+        {"tiled": True, "blockxsize": 16, "blockysize": 16},
+        {"photometric": "MINISWHITE"},
+        {"nbits": 7},
+    ],
+    ids=lambda profile: next(iter(profile)),
+)
+def test_any_other_tiff_is_left_to_gdal(tmp_path, profile):
+    [frame] = pictures(1)
+    write_tiff(tmp_path / "plain.tif", frame)
+    write_tiff(tmp_path / "other.tif", frame, **profile)
+    assert read_header(str(tmp_path / "plain.tif")).driver != "GTiff"
+    assert read_header(str(tmp_path / "other.tif")).driver == "GTiff"

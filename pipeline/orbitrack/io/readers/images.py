@@ -1,5 +1,6 @@
 """Image files as frames: a folder of them, a single one or a TIFF stack, with their sidecars."""
 
+import io
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -25,13 +26,14 @@ from orbitrack.io.readers.base import (
     colour_bands,
     wrap_errors,
 )
+from orbitrack.io.readers.plain_tiff import BYTE_ORDERS, plain_tiff
 from orbitrack.io.sidecars import read_frame_index, read_rpc, read_sequence_rate, read_world_file
 from orbitrack.io.timeline import Clock
 from orbitrack.types import Frame, Window
 
 _JPEG, _PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
 _END_OF_JPEG = b"\xff\xd9"
-_OWN_JPEG, _OWN_PNG = "simplejpeg", "OpenCV"
+_OWN_JPEG, _OWN_PNG, _OWN_TIFF = _OWN = "simplejpeg", "OpenCV", "NumPy"
 """In place of a GDAL driver's name. These decode faster, and spare the 0.2 s of importing rasterio."""
 _HEADER_BYTES = 8192
 _PNG_BANDS = {0: 1, 2: 3, 3: 3, 4: 1, 6: 3}  # By colour type. Transparency becomes the mask.
@@ -113,7 +115,7 @@ class ImageSource(Source):
         elif pixels.shape[2] < self.layout.bands:
             pixels = pixels.repeat(self.layout.bands, axis=2)
         padding = [(0, window.height - pixels.shape[0]), (0, window.width - pixels.shape[1])]
-        if not np.any(padding):
+        if pixels.shape[:2] == (window.height, window.width):
             return Frame(pixels, frame.valid)
         valid = np.ones(pixels.shape[:2], bool) if frame.valid is None else frame.valid
         return Frame(np.pad(pixels, padding + [(0, 0)] * (pixels.ndim - 2)), np.pad(valid, padding))
@@ -123,7 +125,7 @@ class ImageSource(Source):
         name, driver, width, height, bands, _ = images[0]
         url = self._url(name)
         with wrap_errors(url):
-            data = storage.read_bytes(url) if driver in (_OWN_JPEG, _OWN_PNG) else b""
+            data = storage.read_bytes(url) if driver in _OWN else b""
             if driver == _OWN_JPEG and (quick := _jpeg_header(data)) != self._usual:
                 header = quick or read_header(url)  # Its own may not have been among those that were read.
                 self._check_like_the_rest(header)
@@ -137,6 +139,8 @@ class ImageSource(Source):
                 frames = [_decode_jpeg(data, grey or bands == 1)] * len(images)
             elif driver == _OWN_PNG:
                 frames = [_decode_png(data, bands == 1)] * len(images)
+            elif driver == _OWN_TIFF:
+                frames = [_decode_tiff(data)] * len(images)
             else:
                 from orbitrack.io.readers.rasters import read_raster
 
@@ -275,6 +279,8 @@ def read_header(url: str, has_sidecars: bool = False) -> Header:
         header = _jpeg_header(head) or _jpeg_header(_tidied_jpeg(storage.read_bytes(url)))
     elif head.startswith(_PNG) and len(head) >= 26:
         header = _png_header(head)
+    elif head[:4] in BYTE_ORDERS and not has_sidecars:
+        header = _tiff_header(url, head)
     if header and not has_sidecars:
         return header
     from orbitrack.io.readers.rasters import read_raster_header
@@ -306,6 +312,20 @@ def _png_header(head: bytes) -> Header:
     aspect = (down / across if unit else across / down) if across and down else 1.0
     bands, dtype = _PNG_BANDS.get(colour_type, 0), "uint16" if depth > 8 else "uint8"
     return Header(_OWN_PNG, width, height, bands, dtype, pixel_aspect=aspect)
+
+
+def _tiff_header(url: str, head: bytes) -> Header | None:
+    with storage.open_file(url) if storage.is_local(url) else io.BytesIO(head) as file:
+        if not (tiff := plain_tiff(file)):
+            return None
+    height, width, bands = tiff.shape
+    return Header(_OWN_TIFF, width, height, bands, tiff.dtype.name)
+
+
+def _decode_tiff(data: bytes) -> Frame:
+    if not (tiff := plain_tiff(io.BytesIO(data))):
+        raise ValueError("it changed while it was being read")
+    return Frame(tiff.pixels(data))
 
 
 def _decode_jpeg(data: bytes, grey: bool) -> Frame:
