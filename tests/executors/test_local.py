@@ -201,3 +201,23 @@ def test_idle_replicas_that_died_unnoticed_cost_a_task_no_attempts(many, tmp_pat
             psutil.Process(pid).terminate()
         assert run.finish() == f"Scenes: {ATTEMPTS + 1} done"
     assert run.log.count("retrying") == 1
+
+
+@pytest.mark.slow
+def test_a_fork_server_that_dies_as_it_loads_is_replaced(many, saboteur, tmp_path):
+    with held_run(many, tmp_path, saboteur.env(["kill", "import", r"^\('numba',", 2]), replicas=1) as run:
+        assert run.finish() == "Scenes: 12 done"
+    assert saboteur.strikes == 2
+
+
+@pytest.mark.slow
+def test_replicas_start_afresh_where_there_can_be_no_fork_server(traffic, undisturbed, tmp_path):
+    (too_long_for_a_socket := tmp_path / ("long" * 30)).mkdir()
+    orbitrack("run", traffic, tmp_path / "out", "--replicas=1", env={"TMPDIR": too_long_for_a_socket})
+    assert contents(tmp_path / "out") == undisturbed
+
+
+@pytest.mark.slow
+def test_a_module_in_the_working_directory_replaces_no_library(traffic, tmp_path):
+    (tmp_path / "cv2.py").write_text("")
+    assert orbitrack("run", traffic, "out", "--replicas=1", cwd=tmp_path).stdout == "Scenes: 2 done\n"

@@ -70,7 +70,11 @@ def run(archive: str, out: str, config: str | None, as_json: bool, **flags: Any)
     ARCHIVE is a video, a Zarr store, a folder of frames or any tree of them. Both may be URLs. The exit
     status is 0 if every scene was done, 1 if some failed, and 2 if the call was wrong.
     """
-    from orbitrack.engine.executors import run_on_replicas
+    from orbitrack.engine.executors import run_on_replicas, start_early
+
+    if not flags["dry_run"]:
+        start_early(out, flags["address"])
+
     from orbitrack.engine.progress import printable
     from orbitrack.engine.run import run_with_progress
     from orbitrack.settings import load_settings

@@ -2,13 +2,17 @@
 
 import logging
 import math
+import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
 from orbitrack.engine.failures import Fault, TaskError, retry
 from orbitrack.engine.lock import Lease
+from orbitrack.engine.moves import content_hash
 from orbitrack.engine.summary import Summary
 from orbitrack.engine.worker import (
     Counted,
@@ -23,6 +27,7 @@ from orbitrack.engine.worker import (
     Task,
 )
 from orbitrack.errors import RunError
+from orbitrack.io import storage
 from orbitrack.io.discovery import relist
 from orbitrack.tables.layout import name_of
 from orbitrack.tables.store import Store
@@ -83,6 +88,7 @@ class Scheduler:
         self._in_flight = 0
         self._opened = 0
         self._frames_known = 0.0
+        self._content_hashes: dict[str, str] = {}
         self._notes: set[str] = set()
         self._recent_errors: deque[str] = deque(maxlen=MAX_REPEATS)
         self._gpu_busy: dict[str, deque[GpuUse]] = defaultdict(lambda: deque(maxlen=64))
@@ -107,6 +113,23 @@ class Scheduler:
     def frames_expected(self) -> float | None:
         """The frames to detect in all, taking scenes that are not open yet to be of average length."""
         return self._frames_known * (1 + len(self._unopened) / self._opened) if self._opened else None
+
+    @contextmanager
+    def hashing_ahead(self) -> Iterator[None]:
+        """While the driver only waits, hash the first scenes on its core, so that no replica has to."""
+        jobs, ended = list(self._unopened), threading.Event()
+
+        def hash_each() -> None:
+            for listed, _, provenance, _ in takewhile(lambda _: not ended.is_set(), jobs):
+                if not provenance.content_hash and storage.is_local(listed.url):
+                    with suppress(Exception):  # The scene's own task meets it again.
+                        self._content_hashes[listed.id] = content_hash(listed)
+
+        threading.Thread(target=hash_each, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
 
     def take(self, replicas: int) -> Attempt | None:
         """The next task, if one is ready. Scenes are cut so that this many replicas have work."""
@@ -195,7 +218,8 @@ class Scheduler:
     def _finish_if_detected(self, scene: _OpenScene) -> None:
         if scene.planned and not scene.units_left:
             weight = scene.detections / DETECTIONS_PER_PATIENCE
-            self._ready.appendleft(Attempt(scene, Finish(scene.job, scene.planned), weight))
+            task = Finish(scene.job, scene.planned, self._content_hashes.get(scene.job.listed.id))
+            self._ready.appendleft(Attempt(scene, task, weight))
 
     def _handle(self, attempt: Attempt, error: TaskError) -> None:
         job, out = attempt.scene.job, self._lease.out

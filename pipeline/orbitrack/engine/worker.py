@@ -96,6 +96,8 @@ class Finish(NamedTuple):
 
     job: Job
     planned: Planned
+    content_hash: str | None = None
+    """If the driver has had time to work it out."""
 
 
 class Finished(NamedTuple):
@@ -169,9 +171,8 @@ class Worker:
             return cache.load(unit) or self._detect(Detect(scene, cache, unit))
 
         provenance = task.job.provenance
-        provenance = replace(
-            provenance, content_hash=provenance.content_hash or content_hash(task.job.listed)
-        )
+        hashed = provenance.content_hash or task.content_hash or content_hash(task.job.listed)
+        provenance = replace(provenance, content_hash=hashed)
         config = self._config
         result = stages.finalise(
             scene, units, detected, config.card, config.tracker, provenance, config.moving_only
@@ -190,7 +191,7 @@ class Worker:
 
     @cached_property
     def _model(self) -> tuple[Detector, str]:
-        """Loaded on first use: a run that finds all its detections cached never imports torch."""
+        """Loaded on first use, since a run may find all its detections cached."""
         try:
             from orbitrack.models.registry import load_detector
 

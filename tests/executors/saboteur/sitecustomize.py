@@ -14,14 +14,18 @@ from pathlib import Path
 
 NOTES = Path(os.environ["SABOTAGE_NOTES"])
 FAULTS = json.loads(os.environ["SABOTAGE"])
-(NOTES / f"process-{os.getpid()}").touch()
 if not (NOTES / "driver").exists():
     (NOTES / "driver").write_text(str(os.getpid()))
+DRIVER = int((NOTES / "driver").read_text())
+
+
+def note_process():
+    (NOTES / f"process-{os.getpid()}").touch()
 
 
 def kill_driver():
     """The replica hangs meanwhile, which is when it is hardest to end."""
-    os.kill(int((NOTES / "driver").read_text()), signal.SIGKILL)
+    os.kill(DRIVER, signal.SIGKILL)
     os.kill(os.getpid(), signal.SIGSTOP)
 
 
@@ -54,10 +58,14 @@ def audit(event, arguments):
         if isinstance(address, tuple) and not is_loopback(address[0]):
             claim(f"contacted-{address[0]}")
             raise OSError("tests reach loopback only")
+    if event == "open" and os.getpid() == DRIVER:
+        return  # Such a fault stands for one in a decoder, and the driver only hashes files.
     for number, (action, trigger, pattern, strikes) in enumerate(FAULTS):
         is_due = event == trigger and re.search(pattern, str(arguments))
         if is_due and any(claim(f"struck-{number}-{strike}") for strike in range(strikes)):
             ACTIONS[action]()
 
 
+note_process()
+os.register_at_fork(after_in_child=note_process)
 sys.addaudithook(audit)

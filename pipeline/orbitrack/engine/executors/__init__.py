@@ -25,6 +25,14 @@ def cluster_address(address: str | None) -> str | None:
     return None if address in ("", "local") else address
 
 
+def start_early(out: str, address: str | None) -> None:
+    """If there is sure to be work on this machine, load the replicas' libraries while the driver plans it."""
+    if "://" not in out and not os.path.exists(out) and not cluster_address(address):  # noqa: PTH110
+        from orbitrack.engine.executors.forkserver import start_server
+
+        start_server()
+
+
 def run_on_replicas(scheduler: "Scheduler", config: "RunConfig", settings: "Settings") -> None:
     """Perform all of a scheduler's tasks on replicas, wherever the settings place them."""
     from orbitrack.engine.executors.pool import ReplicaPool

@@ -8,20 +8,20 @@ import signal
 import subprocess
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
 import fsspec.config
 import loky
 import psutil
-from loky.backend import get_context
 
+from orbitrack.engine.executors.forkserver import ONE_THREAD, start_process
 from orbitrack.engine.executors.pool import (
     HOST_MEMORY_PER_REPLICA,
     START_SECONDS,
     Loss,
     Sizing,
-    handling,
     replicas_per_gpu,
 )
 from orbitrack.engine.executors.replica import GpuStatus, WorkerFactory, serve
@@ -72,23 +72,19 @@ class LocalExecutor:
 
 
 class LocalReplica:
-    """A loky process, and a thread of the driver that waits for its answers.
+    """A process, and a thread of the driver that waits for its answers.
 
     A process pool would not do: it can't kill one hung worker, and one worker's death fails all its tasks.
-    Unlike the standard library's processes, loky's take an environment and don't import `__main__` again.
     """
 
     def __init__(self, make_worker: WorkerFactory, gpu: str, settings: Settings) -> None:
         self.gpu, self.killed = gpu, False
         self._progress = 0.0
         self._ping_timeout = max(settings.patience, START_SECONDS)
-        context = get_context("loky")
-        self._pipe, far_end = context.Pipe()
-        environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": gpu}
-        self._process = context.Process(target=serve, args=(far_end, settings.verbose), env=environment)
-        # Ctrl-C reaches the whole process group. The child inherits this, and leaves it to the driver.
-        with far_end, handling(signal.SIGINT, signal.SIG_IGN):
-            self._process.start()
+        self._pipe, far_end = Pipe()
+        environment = os.environ | ONE_THREAD | {"CUDA_VISIBLE_DEVICES": gpu}
+        with far_end:
+            self._process = start_process(serve, far_end, environment, settings.verbose)
         self._calls = ThreadPoolExecutor(1)
         self._set_up = self._calls.submit(self._pipe.send, (make_worker, bool(gpu), fsspec.config.conf))
 
@@ -106,6 +102,8 @@ class LocalReplica:
             return Loss(f"gave no answer for {self._ping_timeout:g} s (see --patience)")
         if not isinstance(error, EOFError | OSError):
             raise error  # A message could not be pickled, which is a bug.
+        if self._process is None:
+            return Loss("died while its libraries were loading")
         self._process.join(timeout=5)
         status = self._process.exitcode or 0
         if status == -signal.SIGKILL:  # That is how the kernel ends a process when memory runs out.
@@ -114,8 +112,8 @@ class LocalReplica:
 
     def kill(self) -> None:
         self.killed = True
-        if self._process.is_alive():
-            os.kill(self._process.pid, signal.SIGKILL)
+        if self._process and self._process.is_alive():
+            self._process.kill()
         self._calls.submit(self._pipe.close)
         self._calls.shutdown(wait=False)
 

@@ -4,15 +4,14 @@ import logging
 import queue
 import signal
 import sys
-import threading
 import time
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from orbitrack.engine.executors.forkserver import handling
 from orbitrack.engine.executors.replica import GpuStatus
 from orbitrack.engine.failures import Fault, TaskError
 from orbitrack.engine.scheduler import Attempt, Scheduler
@@ -86,7 +85,7 @@ class Executor(Protocol):
         """Size the pool so that each machine runs 1 / 2**backoff of the replicas that it normally would."""
 
     def spawn(self) -> Replica:
-        """Start a replica as last sized, without waiting for it."""
+        """Start a replica as last sized, without waiting for it to be ready."""
 
     def note_gpu(self, status: GpuStatus) -> None:
         """Take in what a new replica found. Raises if the run must not go on without that GPU."""
@@ -135,7 +134,8 @@ class ReplicaPool:
         with handling(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
             try:
                 # A lone scene is one task until it is planned. A second replica starts meanwhile.
-                self._scale_up(min(2, self._sizing.fit))
+                with self._scheduler.hashing_ahead():
+                    self._scale_up(min(2, self._sizing.fit))
                 while self._scheduler.demand:
                     self._scale_up(self._scheduler.demand)
                     self._dispatch()
@@ -277,16 +277,3 @@ class ReplicaPool:
         elif waited > START_SECONDS and not self._warned:
             self._warned = True
             log.warning("waiting for a replica. %s", self._executor.explain_wait())
-
-
-@contextmanager
-def handling(number: signal.Signals, handler: Any) -> Iterator[None]:
-    """Set a signal's handler for a while. Only the main thread may, so in any other this does nothing."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(number, handler)
-    try:
-        yield
-    finally:
-        signal.signal(number, previous or signal.SIG_DFL)

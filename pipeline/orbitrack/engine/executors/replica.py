@@ -4,8 +4,6 @@ import ctypes
 import gc
 import os
 import platform
-import signal
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -13,6 +11,7 @@ from typing import Any, NamedTuple
 
 import fsspec.config
 
+from orbitrack.engine.executors.forkserver import end_with_parent
 from orbitrack.engine.failures import TaskError
 from orbitrack.engine.worker import Outcome, Task, Worker
 
@@ -62,10 +61,11 @@ class ReplicaWorker:
         return outcome
 
 
-def serve(pipe: Connection, verbose: bool) -> None:
+def serve(pipe: Connection, environment: Mapping[str, str], verbose: bool) -> None:
     """The main loop of a local replica. It ends when the driver does, however that ends."""
-    if sys.platform == "linux":  # Elsewhere the closed pipe ends it, at its next report of progress.
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
+    end_with_parent()
+    os.environ.clear()
+    os.environ.update(environment)
     # What libraries print would garble the progress bar, and may hold URLs with secrets.
     if not verbose:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
