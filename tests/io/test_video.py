@@ -1,3 +1,4 @@
+import gc
 import struct
 from fractions import Fraction
 
@@ -218,3 +219,19 @@ def test_a_look_at_colour_while_reading_decodes_nothing_again(tmp_path, decoded)
         if number == 60:
             colour(scene, [50])
     assert len(decoded) == 90
+
+
+def test_decoders_of_earlier_videos_are_freed_without_collecting_garbage(tmp_path):
+    def codecs():
+        return sum(type(each) is av.VideoCodecContext for each in gc.get_objects())
+
+    videos = [write_video(tmp_path / f"{number}.mp4", drifting(8)) for number in range(5)]
+    gc.collect()
+    gc.disable()
+    try:
+        before = codecs()
+        for path in videos:
+            grey(opened(path))
+        assert codecs() <= before + 1
+    finally:
+        gc.enable()

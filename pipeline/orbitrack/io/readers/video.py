@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, cast
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 import av
 import numpy as np
@@ -45,7 +45,7 @@ _OPTIONS = {
 _ZEROS, _HOLE = bytes(64), re.compile(rb"(?<!\0)\0{64,}+[^\1]")
 _PLANAR_BYTES = re.compile(r"yuvj?4\d\dp")
 """The pixel formats whose first plane is the brightness, in bytes."""
-_FULL_RANGE = ((np.arange(256) - 16) * 255 / 219).round().clip(0, 255).astype(np.uint8)
+_BLACK, _TO_FULL_RANGE = 16, 255 / 219
 _REQUEST_BYTES = 2**22
 _FRAME_CACHE_BYTES = 2**28
 _IDLE_DECODERS = 2
@@ -283,6 +283,8 @@ class _Decoder:
         self._cache: dict[int, av.VideoFrame] = {}
         self._frames: Iterator[av.VideoFrame] = iter(())
         self._start = self._last = -2
+        # PyAV's objects refer to each other, so the codec's pool of frames would wait for a full collection.
+        finalize(self, self._file.close)
         with _lock:
             _decoders.add(self)
 
@@ -304,7 +306,9 @@ class _Decoder:
             : frame.height, : frame.width
         ]
         is_full = frame.color_range == ColorRange.JPEG or frame.format.name.startswith("yuvj")
-        return luma.copy() if is_full else cv2.LUT(luma, _FULL_RANGE)
+        if is_full:
+            return luma.copy()
+        return cv2.addWeighted(luma, _TO_FULL_RANGE, luma, 0, -_BLACK * _TO_FULL_RANGE)
 
     def _frame(self, index: int) -> av.VideoFrame:
         # A look at one frame's colour comes while another decoder is reading on, and has just passed it.
@@ -358,10 +362,9 @@ _lock = threading.Lock()
 
 def _acquire_decoder(video: VideoSource) -> _Decoder:
     with _lock:
-        for decoder in reversed(_idle):
-            if decoder.video.identity == video.identity:
-                _idle.remove(decoder)
-                return decoder
+        _idle[:] = [decoder for decoder in _idle if decoder.video.identity == video.identity]
+        if _idle:
+            return _idle.pop()
     return _Decoder(video)
 
 
