@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+from functools import partial
 
 import pytest
 
 from orbitrack import UsageError, run
+from orbitrack.io.content import SPARSE, content_hash
 from orbitrack.tables.store import Store
 from tests.engine.blobs import blob_frames, column, command, rows, snapshot, track_counts, write_frames
 from tests.tables.samples import as_format_1
@@ -104,3 +106,15 @@ def test_what_one_scenes_folder_was_told_does_not_spread_to_its_neighbours(archi
     assert run(archive, out).done == ["b"]
     assert run(archive, out).done == []
     assert column(out, "fps") == {"a": 5, "b": None}
+
+
+@pytest.mark.parametrize("is_sparse", [True, False], ids=["this-release", "an-earlier-one"])
+def test_a_copy_of_a_large_scene_is_known_by_either_kind_of_hash(
+    archive, out, tmp_path, detector, monkeypatch, is_sparse
+):
+    monkeypatch.setattr("orbitrack.io.content.WHOLE_BYTES", 4096)
+    monkeypatch.setattr("orbitrack.engine.worker.content_hash", partial(content_hash, is_sparse=is_sparse))
+    run(archive, out)
+    assert {stored.endswith(SPARSE) for stored in column(out, "content_hash").values()} == {is_sparse}
+    copy_with_new_times(archive, tmp_path / "copy")
+    assert run(tmp_path / "copy", out).moved == ["a", "b"]

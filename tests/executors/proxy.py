@@ -10,6 +10,10 @@ HANG_UP = "hang up"
 ERRORS = {500: "InternalError", 503: "SlowDown", 403: "InvalidAccessKeyId"}
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # With the usual 5, a burst of connections waits a second for TCP to try again.
+
+
 @contextmanager
 def unreliable(endpoint, fate):
     """Yield an endpoint. `fate(method, path)` gives an error status, HANG_UP, or None to pass it on."""
@@ -42,7 +46,7 @@ def unreliable(endpoint, fate):
 
         do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+    with _Server(("127.0.0.1", 0), Handler) as proxy:
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{proxy.server_port}"

@@ -12,7 +12,8 @@ import pytest
 import shapely
 
 from orbitrack.errors import SceneError, UsageError
-from orbitrack.io.discovery import content_fingerprint, find_scene, list_scenes, relist, scan_archive
+from orbitrack.io.content import content_hash
+from orbitrack.io.discovery import find_scene, list_scenes, relist, scan_archive
 from orbitrack.io.overrides import Overrides
 from orbitrack.io.scene import open_scene, scene_extent
 from orbitrack.types import CameraMotion, Sampling
@@ -388,9 +389,9 @@ def test_what_looks_like_footage_is_tracked_or_named(tmp_path):
         scan_archive(str(tmp_path / "d.vrt"))
 
 
-def test_the_content_fingerprint_survives_a_copy_to_any_store(tmp_path, s3, bucket, monkeypatch):
+def test_the_content_hash_survives_a_copy_to_any_store(tmp_path, s3, bucket, monkeypatch):
     def fingerprints(archive):
-        return [content_fingerprint(scene) for scene in list_scenes(str(archive))]
+        return [content_hash(scene) for scene in list_scenes(str(archive))]
 
     write_video(skysat(tmp_path / "in/a").parent / "b.mp4", FRAMES)
     s3.put(f"{tmp_path}/in/", f"{bucket}/", recursive=True)
@@ -400,6 +401,6 @@ def test_the_content_fingerprint_survives_a_copy_to_any_store(tmp_path, s3, buck
         data = path.read_bytes()
         path.write_bytes(data[:20] + b"!" + data[21:])
     assert not {*fingerprints(tmp_path / "in")} & {*fingerprints(tmp_path / "copy")}
-    monkeypatch.setattr("orbitrack.io.discovery._HASHED_BYTES", 2048)
+    monkeypatch.setattr("orbitrack.io.content.WHOLE_BYTES", 2048)
     assert fingerprints(tmp_path / "in") == fingerprints(bucket)
     assert not {*fingerprints(tmp_path / "in")} & {*fingerprints(tmp_path / "copy")}

@@ -9,7 +9,8 @@ import rasterio.shutil
 from PIL import Image
 
 from orbitrack.errors import SceneError
-from orbitrack.io.discovery import content_fingerprint, list_scenes
+from orbitrack.io.content import content_hash
+from orbitrack.io.discovery import list_scenes
 from orbitrack.io.readers.images import read_header
 from orbitrack.io.scene import open_scene
 from orbitrack.types import CameraMotion, Window
@@ -373,7 +374,7 @@ def test_a_frame_on_s3_takes_one_request(tmp_path, s3, bucket, monkeypatch):
         type(s3).clear_instance_cache()
         [listed] = list_scenes(bucket)
         assert len(grey(open_scene(listed))) == 100
-        assert content_fingerprint(listed) == content_fingerprint(*list_scenes(str(tmp_path)))
+        assert content_hash(listed) == content_hash(*list_scenes(str(tmp_path)))
     type(s3).clear_instance_cache()
     assert 100 < len(requests) < 120
 

@@ -1,5 +1,7 @@
 """The `orbitrack` command: finds a subcommand, and turns errors into one line and an exit status."""
 
+import atexit
+import gc
 import importlib
 from typing import Any
 
@@ -62,3 +64,4 @@ class Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Turn satellite video into tracks of vehicles, ships and aircraft."""
+    atexit.register(gc.freeze)  # Or Python's last collection spends up to 0.3 s on what is about to vanish.

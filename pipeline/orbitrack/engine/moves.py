@@ -4,19 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from orbitrack.errors import OrbitrackError, UsageError
 from orbitrack.io import storage
-from orbitrack.io.discovery import ListedScene, content_fingerprint, find_scene
+from orbitrack.io.content import SPARSE, content_hash
+from orbitrack.io.discovery import ListedScene, find_scene
 from orbitrack.tables.result import storable
 from orbitrack.tables.store import Published
-
-
-def content_hash(listed: ListedScene) -> str:
-    """Stands for a scene's bytes on any store. The size comes first, so most scenes are told apart unread."""
-    return f"{listed.size}-{content_fingerprint(listed)}"
 
 
 def find_moves(
@@ -69,7 +65,7 @@ def find_moves(
 
 def _same_files(listed: ListedScene, rows: Sequence[Published]) -> Published | None:
     """The first of the rows that was made from the same bytes. They are read only if a listing can't tell."""
-    content = cache(lambda: content_hash(listed))
+    content = cache(partial(content_hash, listed))
     for row in rows:
         same_listing = row.fingerprint == listed.fingerprint
         if row.source == storable(listed.location):
@@ -80,7 +76,8 @@ def _same_files(listed: ListedScene, rows: Sequence[Published]) -> Published | N
         elif same_listing and not (storage.is_local(row.source) and Path(row.source).exists()):
             is_same = True
         else:  # Two scenes on a disk can have equal sizes and times, as when they come from one tar file.
-            is_same = row.content_hash.startswith(f"{listed.size}-") and row.content_hash == content()
+            stored = row.content_hash
+            is_same = stored.startswith(f"{listed.size}-") and stored == content(stored.endswith(SPARSE))
         if is_same:
             return row
     return None

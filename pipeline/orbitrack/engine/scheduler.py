@@ -12,7 +12,6 @@ from itertools import takewhile
 
 from orbitrack.engine.failures import Fault, TaskError, retry
 from orbitrack.engine.lock import Lease
-from orbitrack.engine.moves import content_hash
 from orbitrack.engine.summary import Summary
 from orbitrack.engine.worker import (
     Counted,
@@ -28,6 +27,7 @@ from orbitrack.engine.worker import (
 )
 from orbitrack.errors import RunError
 from orbitrack.io import storage
+from orbitrack.io.content import content_hash
 from orbitrack.io.discovery import relist
 from orbitrack.tables.layout import name_of
 from orbitrack.tables.store import Store

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from orbitrack.engine import stages
 from orbitrack.engine.cache import Detected, DetectionCache
 from orbitrack.engine.failures import SceneChangedError, TaskError
-from orbitrack.engine.moves import content_hash
 from orbitrack.engine.units import Unit, cut, default_chunk
 from orbitrack.errors import RunError
+from orbitrack.io.content import content_hash
 from orbitrack.io.discovery import ListedScene, relist
 from orbitrack.io.overrides import Overrides
 from orbitrack.io.scene import Scene, open_scene

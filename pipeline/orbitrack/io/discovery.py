@@ -15,13 +15,11 @@ from orbitrack.io.deliveries import describe, without_copies
 from orbitrack.io.formats import has_suffix
 from orbitrack.io.layouts import FRAME_FOLDER, IMG_FOLDERS, Footage, Kind, Tree
 from orbitrack.io.metadata import Metadata
-from orbitrack.io.readers.base import MAX_BANDS, wrap_errors
+from orbitrack.io.readers.base import MAX_BANDS
 from orbitrack.io.storage import Entry
 
 _CATALOGUES = ("catalog.json", "collection.json")
 _MAX_NEIGHBOURS = 16  # JSON files beside a named file that are read although they are not named after it.
-_HASHED_BYTES = 2**28
-_HASHED_PIECES = 64
 
 
 @dataclass(frozen=True)
@@ -148,54 +146,6 @@ def find_scene(source: str, fingerprint: str, archive: str) -> ListedScene | Non
                 if (scene.location, scene.fingerprint) == (source, fingerprint):
                     return scene
     return None
-
-
-def content_fingerprint(scene: ListedScene) -> str:
-    """A hash of a scene's names, sizes and bytes, which is the same for a copy on any store.
-
-    It covers all of a scene up to 256 MB, and that much in evenly spaced pieces of a larger one.
-    """
-    paths = (
-        [entry.name for entry in storage.walk(scene.url)]
-        if scene.kind == "zarr"
-        else [*scene.files, *scene.sidecars]
-    )
-    piece = _HASHED_BYTES // max(len(paths), _HASHED_PIECES)
-
-    listed = _listed_digests(scene) if scene.size <= _HASHED_BYTES else {}
-
-    def digest(path: str) -> tuple[int, str]:
-        url, hashed = storage.join(scene.base, path), hashlib.sha256()
-        with wrap_errors(url):
-            if scene.size <= _HASHED_BYTES:
-                return listed.get(url) or _size_and_md5(url)
-            with storage.open_file(url) as file:
-                size = file.seek(0, 2)
-                for start in range(0, size, max(piece, piece * scene.size // _HASHED_BYTES)):
-                    file.seek(start)
-                    hashed.update(file.read(piece))
-        return size, hashed.hexdigest()
-
-    # As in `fingerprint`, a scene that is one file does not depend on that file's name.
-    labels = paths if scene.kind in ("zarr", "frames") else []
-    return _hashed((labels, list(storage.prefetch(digest, paths, scene.base)), scene.metadata))
-
-
-def _size_and_md5(url: str) -> tuple[int, str]:
-    data = storage.read_bytes(url)
-    return len(data), hashlib.md5(data, usedforsecurity=False).hexdigest()
-
-
-def _listed_digests(scene: ListedScene) -> dict[str, tuple[int, str]]:
-    """By URL, the sizes and MD5s that a listing gives, which spare reading a remote scene a second time.
-
-    An ETag of 32 digits is the MD5 unless the bucket encrypts with keys of its own, so one file is checked.
-    """
-    entries = [] if storage.is_on_this_machine(scene.url) else storage.walk(scene.url)
-    tags = {storage.join(scene.url, entry.name): (entry.size, entry.version.strip('"')) for entry in entries}
-    tags = {url: (size, tag) for url, (size, tag) in tags.items() if len(tag) == 32}
-    with wrap_errors(first := next(iter(tags), "")):
-        return tags if len(tags) > 1 and tags[first] == _size_and_md5(first) else {}
 
 
 def _scan(root: str, stills: bool) -> Listing:
@@ -345,7 +295,7 @@ def _scan_item(item: stac.Item, stills: bool) -> Listing:
 
 
 def _unreadable(item: stac.Item, url: str, problem: str) -> ListedScene:
-    return ListedScene(item.id, "video", url, storage.split(url)[0], _hashed(problem), 0, 0, problem=problem)
+    return ListedScene(item.id, "video", url, storage.split(url)[0], hashed(problem), 0, 0, problem=problem)
 
 
 def _described(scene: ListedScene, metadata: Metadata) -> ListedScene:
@@ -401,7 +351,7 @@ def _listed(root: str, footage: Footage) -> ListedScene:
         kind=footage.kind,
         url=storage.join(root, footage.path),
         base=storage.join(root, footage.base),
-        fingerprint=_hashed((state, footage.metadata) if footage.metadata else state),
+        fingerprint=hashed((state, footage.metadata) if footage.metadata else state),
         modified=max(entry.modified for entry in members),
         size=sum(entry.size for entry in members),
         files=() if footage.kind == "zarr" else tuple(paths[: len(footage.files)]),
@@ -412,7 +362,7 @@ def _listed(root: str, footage: Footage) -> ListedScene:
     )
 
 
-def _hashed(state: object) -> str:
+def hashed(state: object) -> str:
     return hashlib.sha256(repr(state).encode()).hexdigest()[:32]
 
 

@@ -176,6 +176,20 @@ def open_file(url: str, block_size: int = _BLOCK_BYTES) -> IO[bytes]:
         return _temporary_copy(fs.open(path, block_size=0))
 
 
+def read_pieces(url: str, starts: Iterable[int], length: int) -> list[bytes]:
+    """Up to `length` bytes from each of these places in a file. An object store is asked for them at once."""
+    if is_on_this_machine(url) or in_zip(url) or url.startswith(_WEB):
+        pieces = []
+        with open_file(url) as file:
+            for start in starts:
+                file.seek(start)
+                pieces.append(file.read(length))
+        return pieces
+    fs, path = filesystem(url)
+    with _named_refusals(url):
+        return list(prefetch(lambda start: fs.cat_file(path, start=start, end=start + length), starts, url))
+
+
 def local_copy(url: str) -> IO[bytes]:
     """Open a file that is to be read whole. A remote one is fetched first, so no read can fail on the way."""
     return open_file(url) if is_local(url) else _temporary_copy(open_file(url, _SPOOL_BYTES))

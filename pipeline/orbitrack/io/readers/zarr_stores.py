@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from gzip import BadGzipFile
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ Array = zarr.Array[Any]
 ATTRIBUTE = "orbitrack"
 FORMAT = 1
 
+_BATCHES_AT_ONCE = 2
 _ABSENT = 2**64 - 1  # In a shard's index.
 _LEAST_STORED = 0.01
 _MAX_CHUNK_BYTES = 2**31
@@ -89,13 +91,15 @@ class OwnZarr(Source):
         return super().read_brightness(indices, window)
 
     def _read(self, role: str, indices: Sequence[int], window: Window) -> Iterator[Frame]:
-        for batch in batches(indices, self.layout, window, 1):
+        def read(batch: list[int]) -> Iterator[Frame]:
             selection = Axes("tyx").select(batch, window)
             pixels = _fetch(self.location, self._arrays[role], selection, batch)
             if "valid" in self._arrays:
-                yield from map(Frame, pixels, _fetch(self.location, self._arrays["valid"], selection, batch))
-            else:
-                yield from map(Frame, pixels)
+                return map(Frame, pixels, _fetch(self.location, self._arrays["valid"], selection, batch))
+            return map(Frame, pixels)
+
+        parts = batches(indices, self.layout, window, 1)
+        return chain.from_iterable(storage.prefetch(read, parts, self.location, _BATCHES_AT_ONCE))
 
 
 class ForeignZarr(LabelledSource):
