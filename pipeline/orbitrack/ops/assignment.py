@@ -15,14 +15,13 @@ _DENSE_CELLS = 1_000_000
 def near_pairs(origins: Floats, reach: Floats | float, targets: Floats) -> tuple[Integers, Integers]:
     """Every origin and target that lie within that origin's reach of each other."""
     reach = np.broadcast_to(reach, len(origins))
-    tree = KDTree(targets, balanced_tree=False)
+    tree = _tree(targets)
     found = [np.empty((2, 0), np.intp)]
     # Origins of like reach are searched together, so that one ship doesn't widen the search for every car.
     grade = np.ceil(np.log2(reach.clip(1)) / 2)
     for members in (np.flatnonzero(grade == each) for each in np.unique(grade)):
-        near = KDTree(origins[members], balanced_tree=False).sparse_distance_matrix(
-            tree, reach[members].max() * (1 + 1e-9), output_type="ndarray"
-        )
+        own = tree if origins is targets and len(members) == len(origins) else _tree(origins[members])
+        near = own.sparse_distance_matrix(tree, reach[members].max() * (1 + 1e-9), output_type="ndarray")
         near = near[near["v"] <= reach[members[near["i"]]] * (1 + 1e-9)]
         found.append(np.stack([members[near["i"]], near["j"]]))
     rows, columns = np.concatenate(found, axis=1)
@@ -31,7 +30,7 @@ def near_pairs(origins: Floats, reach: Floats | float, targets: Floats) -> tuple
 
 def nearest_pairs(origins: Floats, targets: Floats, count: int, reach: float) -> tuple[Integers, Integers]:
     """Each origin with up to `count` of the nearest targets in reach."""
-    _, nearest = KDTree(targets, balanced_tree=False).query(origins, count, distance_upper_bound=reach)
+    _, nearest = _tree(targets).query(origins, count, distance_upper_bound=reach)
     rows, ranks = np.nonzero(nearest < len(targets))
     return rows, nearest[rows, ranks]
 
@@ -65,6 +64,10 @@ def greedy_match(rows: Integers, columns: Integers) -> Integers:
             used_columns.add(column)
             made.append(pair)
     return np.array(made, np.intp)
+
+
+def _tree(points: Floats) -> KDTree:
+    return KDTree(points, balanced_tree=False)
 
 
 def _ranks(values: Integers) -> Integers:

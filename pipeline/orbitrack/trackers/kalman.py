@@ -8,6 +8,9 @@ A state is one row of a table. Both axes see the same noise, so they share one 2
 libraries such as filterpy step one track at a time in Python, which is too slow for a scene's millions.
 """
 
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
 import numpy as np
 from numba import njit
 from numba.extending import register_jitable
@@ -18,12 +21,20 @@ X, Y, VX, VY, POSITION_VAR, COVARIANCE, VELOCITY_VAR = range(7)
 POSITION, VELOCITY, STATE_WIDTH = slice(X, Y + 1), slice(VX, VY + 1), 7
 UNKNOWN_VELOCITY_VAR = 1e3
 
+Step = TypeVar("Step", bound=Callable[..., Any])
+
+
+def step(function: Step) -> Step:
+    """Let kernels call a function that makes no array. Counting references would take half their time."""
+    return cast(Step, register_jitable(_nrt=False, forceinline=True)(function))
+
+
 # The three steps run compiled on one row at a time, and as plain NumPy on many.
 Rows = int | slice | Integers
 Values = float | Floats
 
 
-@register_jitable
+@step
 def initiate(
     states: Floats, k: Rows, x: Values, y: Values, vx: Values, vy: Values, var: Values, velocity_var: Values
 ) -> None:
@@ -32,7 +43,7 @@ def initiate(
     states[k, POSITION_VAR], states[k, COVARIANCE], states[k, VELOCITY_VAR] = var, 0.0, velocity_var
 
 
-@register_jitable
+@step
 def predict(states: Floats, k: Rows, interval: Values, process_noise: Values) -> None:
     """x = F x and P = F P Fᵀ + Q."""
     pv, vv = states[k, COVARIANCE], states[k, VELOCITY_VAR]
@@ -43,7 +54,7 @@ def predict(states: Floats, k: Rows, interval: Values, process_noise: Values) ->
     states[k, VELOCITY_VAR] += interval * process_noise
 
 
-@register_jitable
+@step
 def update(states: Floats, k: Rows, x: Values, y: Values, measurement_var: Values) -> None:
     """With innovation variance S = H P Hᵀ + R and gain K = P Hᵀ / S: x += K (z - H x) and P -= K H P."""
     innovation_var = states[k, POSITION_VAR] + measurement_var

@@ -89,7 +89,8 @@ class DetectionTable(Columns):
             found.appearance,
             found.body,
         )
-        return points[np.isfinite(centre[:, 0] + centre[:, 1] + points.sqrt_area + points.score)].by_key()
+        finite = np.isfinite(centre[:, 0] + centre[:, 1] + points.sqrt_area + points.score)
+        return (points if finite.all() else points[finite]).by_key()
 
     def __getitem__(self, rows: Integers | Flags | slice) -> Self:
         # `take` gathers rows of pairs several times faster than indexing does.

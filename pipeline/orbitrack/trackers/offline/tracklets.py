@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from numba.extending import register_jitable
 
 from orbitrack.trackers import kalman, table
 from orbitrack.trackers.config import TrackletConfig
@@ -27,6 +26,7 @@ from orbitrack.trackers.kalman import (
     Y,
     initiate,
     predict,
+    step,
     update,
 )
 from orbitrack.trackers.parameters import TrackerParameters
@@ -124,12 +124,12 @@ def _density(points: DetectionTable, cell: float) -> Floats:
     return np.asarray(counts / (points.frame[-1] - points.frame[0] + 1) / cell**2)
 
 
-@register_jitable
+@step
 def _band(y: float) -> int:
     return int((min(max(y, -REACH), REACH - 1) + REACH) / BAND_HEIGHT)
 
 
-@register_jitable
+@step
 def _row_at(search: _Search, frame: int, band: int, x: float) -> int:
     """The first row of a frame that lies in this band at or after x, or in a later band."""
     key = ((frame << BAND_BITS | band) << X_BITS) + int((min(max(x, -REACH), REACH - 1) + REACH) * X_STEPS)
@@ -143,14 +143,14 @@ def _row_at(search: _Search, frame: int, band: int, x: float) -> int:
     return int(low)
 
 
-@register_jitable
+@step
 def _in_band(search: _Search, frame: int, band: int, row: int, right: float) -> bool:
     if row >= len(search.keys) or search.keys[row] >> X_BITS != frame << BAND_BITS | band:
         return False
     return bool(search.centre[row, 0] <= right + 1 / X_STEPS)
 
 
-@register_jitable
+@step
 def _offset_gain(search: _Search, row: int, vx: float, vy: float) -> float:
     """How well the detector's own offset supports a velocity. It is bounded, as that is sometimes far out."""
     error = (search.velocity[row, 0] - vx) ** 2 + (search.velocity[row, 1] - vy) ** 2
@@ -161,7 +161,7 @@ def _offset_gain(search: _Search, row: int, vx: float, vy: float) -> float:
     return float(search.config.offset_gain * agreement / (1 + (squared / search.max_offset**2) ** 2))
 
 
-@register_jitable
+@step
 def _best_match(search: _Search, frame: int, direction: int, last: int) -> tuple[int, float, float]:
     """The free detection that adds most to a path last matched at row `last`; its gain; and its cost."""
     states, config = search.states, search.config
@@ -191,13 +191,13 @@ def _best_match(search: _Search, frame: int, direction: int, last: int) -> tuple
     return best, best_gain, best_cost
 
 
-@register_jitable
+@step
 def _copy_state(states: Floats, source: int, target: int) -> None:
     for column in range(STATE_WIDTH):
         states[target, column] = states[source, column]
 
 
-@register_jitable
+@step
 def _follow(search: _Search, last: int, direction: int, steps: int, max_drop: float) -> tuple[int, float]:
     """Grow the path from row `last` for up to `steps` frames.
 
@@ -227,7 +227,7 @@ def _follow(search: _Search, last: int, direction: int, steps: int, max_drop: fl
     return end, best
 
 
-@register_jitable
+@step
 def _initiate_pair(search: _Search, first: int, second: int) -> None:
     interval = max(search.times[search.frame[second]] - search.times[search.frame[first]], 1e-3)
     x, y, next_x, next_y = (
@@ -242,7 +242,7 @@ def _initiate_pair(search: _Search, first: int, second: int) -> None:
     update(search.states, _NOW, next_x, next_y, variance)
 
 
-@register_jitable
+@step
 def _best_second(search: _Search, seed: int) -> tuple[int, float]:
     """The row of the next two frames whose velocity from `seed` is best borne out; and its prior's cost."""
     frame, x, y, config = search.frame[seed], search.centre[seed, 0], search.centre[seed, 1], search.config
