@@ -9,7 +9,7 @@ libraries such as filterpy step one track at a time in Python, which is too slow
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from numba import njit
@@ -26,7 +26,7 @@ Step = TypeVar("Step", bound=Callable[..., Any])
 
 def step(function: Step) -> Step:
     """Let kernels call a function that makes no array. Counting references would take half their time."""
-    return cast(Step, register_jitable(_nrt=False, forceinline=True)(function))
+    return register_jitable(_nrt=False, forceinline=True)(function)
 
 
 # The three steps run compiled on one row at a time, and as plain NumPy on many.
