@@ -17,6 +17,7 @@ from orbitrack.models.quantised import quantised
 from orbitrack.models.registry import load_detector
 from orbitrack.ops.quantised import MAX_INPUTS, QuantisedKernel
 from orbitrack.ops.tensors import fastest_dtype
+from orbitrack.ops.winograd import WinogradKernel
 from orbitrack.trackers.association import associate
 
 
@@ -27,7 +28,7 @@ def relative_error(found, expected):
 @pytest.mark.parametrize("seed", range(20))
 def test_any_table_of_neighbours_gives_the_float_result(seed):
     rng = np.random.default_rng(seed)
-    count, taps, inputs, outputs = rng.integers([0, 1, 1, 1], [250, 10, 50, 4]) * [1, 1, 2, 32] + [1, 0, 0, 0]
+    count, taps, inputs, outputs = rng.integers([0, 1, 8, 1], [250, 10, 50, 4]) * [1, 1, 2, 32] + [1, 0, 0, 0]
     rows = (rng.normal(size=(count, inputs)) * 10 ** rng.uniform(-3, 3, (count, 1))).astype(np.float32)
     rows[0] = 0
     weights, bias = rng.normal(size=(outputs, taps, inputs)).astype(np.float32), rng.normal(size=outputs)
@@ -45,6 +46,29 @@ def test_the_widest_layer_does_not_overflow():
     kernel = QuantisedKernel.of(np.ones((32, 9, MAX_INPUTS), np.float32), np.zeros(32))
     sums = kernel(np.full((1, MAX_INPUTS), -3, np.float32), np.zeros((1, 9), np.int32))
     np.testing.assert_allclose(sums, -27 * MAX_INPUTS, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@torch.no_grad()
+def test_winograd_gives_the_float_result_on_maps_of_any_shape(seed):
+    rng = np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    count, height, width, inputs, outputs = rng.integers(1, [4, 20, 20, 17, 4]) * [1, 1, 1, 16, 32]
+    layer = Conv(inputs, outputs, 3).eval()
+    layer.fold()
+    maps, fast = torch.randn(count, inputs, height, width) * 10 ** rng.uniform(-2, 3), quantised(layer)
+    assert relative_error(fast(maps).numpy(), layer(maps).numpy()) < 4e-3
+    # Whatever else is in the batch. Torch's own SiLU may round a batch's last values in another way.
+    torch.testing.assert_close(fast(maps[-1:]), fast(maps)[-1:])
+
+
+def test_winograds_widest_layer_does_not_overflow():
+    weights = np.zeros((32, 9, MAX_INPUTS // 2), np.float32)
+    weights[:, 4] = 1
+    square = np.full((1, 16), 4, np.int32)
+    square[0, [5, 6, 9, 10]] = range(4)
+    sums = WinogradKernel.of(weights, np.zeros(32))(np.full((4, MAX_INPUTS // 2), -3, np.float32), square)
+    np.testing.assert_allclose(sums, -3 * MAX_INPUTS / 2, rtol=1e-3)
 
 
 @pytest.mark.parametrize(

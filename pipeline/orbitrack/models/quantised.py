@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from orbitrack.models.hb_yolo.resnet import BasicBlock
 from orbitrack.models.layers import Conv
 from orbitrack.ops.quantised import QuantisedKernel
+from orbitrack.ops.winograd import WinogradKernel
 
 
 def _floats(tensor: Tensor) -> NDArray[np.float32]:
@@ -34,14 +35,13 @@ class QuantisedRows(nn.Module):
         return torch.from_numpy(self._kernel(_floats(rows), table, added, self._relu))
 
 
-@lru_cache(maxsize=128)
-def _dense_neighbours(batch: int, height: int, width: int, side: int, stride: int) -> Tensor:
-    """(B, H', W', side²): the pixel under each tap, or the number of pixels where it is padding."""
-    count = batch * height * width
-    numbers = np.arange(count, dtype=np.int32).reshape(batch, height, width)
-    padded = np.pad(numbers, [(0, 0), *[(side // 2,) * 2] * 2], constant_values=count)
+@lru_cache(maxsize=256)
+def _dense_neighbours(shape: tuple[int, ...], side: int, stride: int) -> NDArray[np.int32]:
+    """(M, side²): the pixel of (B, H, W) under each tap, or the number of pixels where it is padding."""
+    numbers, padding = np.arange(np.prod(shape), dtype=np.int32).reshape(shape), ((side - 1) // 2, side // 2)
+    padded = np.pad(numbers, [(0, 0), padding, padding], constant_values=numbers.size)
     windows = np.lib.stride_tricks.sliding_window_view(padded, (side, side), (1, 2))[:, ::stride, ::stride]
-    return torch.from_numpy(windows.copy()).flatten(3)
+    return windows.copy().reshape(-1, side**2)
 
 
 class QuantisedConv(nn.Module):
@@ -49,19 +49,27 @@ class QuantisedConv(nn.Module):
 
     def __init__(self, layer: Conv, relu: bool = False) -> None:
         super().__init__()
-        convolution, relu = layer.convolution, relu or isinstance(layer.activation, nn.ReLU)
-        self._side, self._stride = convolution.kernel_size[0], convolution.stride[0]
-        weight = convolution.weight.permute(0, 2, 3, 1).flatten(1)
-        self.rows = QuantisedRows(weight, self._side**2, convolution.bias, relu)
-        self.activation = nn.Identity() if relu else layer.activation
+        convolution = layer.convolution
+        assert convolution.bias is not None
+        (outputs, inputs, side, _), self._stride = convolution.weight.shape, convolution.stride[0]
+        is_winograd = (side, self._stride) == (3, 1) and WinogradKernel.suits(inputs, outputs)
+        weights = _floats(convolution.weight).transpose(0, 2, 3, 1).reshape(outputs, -1, inputs)
+        self._kernel = (WinogradKernel if is_winograd else QuantisedKernel).of(
+            weights, _floats(convolution.bias)
+        )
+        self._window = (4, 2) if is_winograd else (side, self._stride)
+        self._relu = relu or isinstance(layer.activation, nn.ReLU)
+        self.activation = nn.Identity() if self._relu else layer.activation
 
     def forward(self, maps: Tensor, residual: Tensor | None = None) -> Tensor:
-        def as_rows(maps: Tensor) -> Tensor:
-            return maps.permute(0, 2, 3, 1).flatten(0, 2)
+        def as_rows(maps: Tensor) -> NDArray[np.float32]:
+            return _floats(maps).transpose(0, 2, 3, 1).reshape(-1, maps.shape[1])
 
-        table = _dense_neighbours(len(maps), *maps.shape[2:], self._side, self._stride)
-        rows = self.rows(as_rows(maps), table.flatten(0, 2), None if residual is None else as_rows(residual))
-        activated: Tensor = self.activation(rows).unflatten(0, table.shape[:3]).permute(0, 3, 1, 2)
+        count, _, height, width = maps.shape
+        table = _dense_neighbours((count, height, width), *self._window)
+        rows = self._kernel(as_rows(maps), table, None if residual is None else as_rows(residual), self._relu)
+        convolved = rows.reshape(count, -(-height // self._stride), -(-width // self._stride), -1)
+        activated: Tensor = self.activation(torch.from_numpy(convolved.transpose(0, 3, 1, 2)))
         return activated
 
 
