@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from orbitrack.preprocess.kernels import blur_five
 from orbitrack.types import Frame, Window
 
 RINGING = 2
@@ -77,9 +78,13 @@ def smoothed(pixels: NDArray[Any], cell: float) -> NDArray[Any]:
     if cell <= 1:
         return np.ascontiguousarray(pixels)
     side, sigma = 2 * round(cell) + 1, 0.45 * cell
+    kernel = cv2.getGaussianKernel(side, sigma, cv2.CV_32F)
+    if pixels.dtype == np.uint8 and side == 5 and pixels.ndim == 2 and min(pixels.shape) >= 3:
+        outer, inner = np.rint(256 * kernel[:2, 0])
+        return blur_five(np.ascontiguousarray(pixels), np.uint16([outer, inner, 256 - 2 * (outer + inner)]))
     if pixels.dtype == np.uint8:
         return cv2.GaussianBlur(pixels, (side, side), sigma)
-    kernel = cv2.getGaussianKernel(side, sigma, cv2.CV_32F)  # `GaussianBlur` takes twice as long on 16 bits.
+    # `GaussianBlur` takes twice as long on 16 bits.
     return cv2.sepFilter2D(pixels, -1, kernel, kernel)
 
 

@@ -1,6 +1,6 @@
 """Resamples frames onto the keyframe's grid, as bytes: 1 to 255 is brightness and 0 is no data.
 
-OpenCV does it on the device "cpu", and torch on any other.
+Numba or OpenCV does it on the device "cpu", and torch on any other.
 The device "cpu:0" rehearses a GPU's path on CPU tensors.
 """
 
@@ -18,11 +18,14 @@ from torch.nn import functional
 
 from orbitrack.ops.affine import has_perspective, index_map, translation
 from orbitrack.ops.tensors import batch_size, in_batches, joined, pays_by_the_operation
+from orbitrack.preprocess.kernels import square_means, warp_to_half
 from orbitrack.preprocess.masks import PreparedFrame
 from orbitrack.types import Floats
 
 BATCH_PIXELS = 2**19
 """Pixels that torch writes at once, times the device's batch factor. Each takes about 50 bytes meanwhile."""
+MAX_SLIDE = 0.05
+"""How far from two pixels to the right a step along the grid may lead, for `warp_to_half` to be quicker."""
 
 
 class Uploaded(NamedTuple):
@@ -66,7 +69,7 @@ def resampled(
     if device == "cpu":
         images = np.zeros(shape, np.uint8)  # In huge pages, which torch doesn't ask for.
         for (row, warp), frame in zip(warps.items(), frames, strict=True):
-            resample_with_opencv(frame, warp, images[row])
+            resample_on_cpu(frame, warp, images[row])
         return torch.from_numpy(images)
     stack, rows = torch.zeros(shape, dtype=torch.uint8, device=device), iter(warps)
     for first in frames:
@@ -91,6 +94,21 @@ def warp_image(
         matrix = translation(-0.5, -0.5) @ to_image @ translation(0.5, 0.5)
         return cv2.warpPerspective(image, matrix, size, flags=flags, borderMode=border)
     return cv2.warpAffine(image, index_map(to_image), size, flags=flags, borderMode=border)
+
+
+def resample_on_cpu(frame: PreparedFrame, warp: Warp, out: NDArray[np.uint8]) -> None:
+    slide = np.abs(warp.to_frame[:2, 0] - (2, 0)).max()
+    if (
+        slide > MAX_SLIDE
+        or has_perspective(warp.to_frame)
+        or frame.pixels.dtype.kind == "f"
+        or min(frame.pixels.shape) < 2
+    ):
+        resample_with_opencv(frame, warp, out)
+        return
+    warp_to_half(frame.pixels, index_map(warp.to_frame), float(warp.gain), float(warp.bias), out)
+    if frame.valid is not None:
+        out &= warp_image(frame.valid, warp.to_frame, out.shape, cv2.INTER_NEAREST, cv2.BORDER_REPLICATE)
 
 
 def resample_with_opencv(frame: PreparedFrame, warp: Warp, out: NDArray[np.uint8]) -> None:
@@ -147,19 +165,8 @@ def resample_with_torch(frames: Sequence[Uploaded], warps: Sequence[Warp], shape
 
 def shrink(images: Tensor, factor: int) -> Tensor:
     """Average squares of pixels in (N, H, W) images. A square with any pixel missing is missing."""
-    shrunk = []
-    for batch in in_batches(images, 4):
-        if pays_by_the_operation(batch):
-            # A missing pixel drags its square's mean below zero.
-            marked = functional.threshold(batch.float(), 0, -255 * factor**2)
-            shrunk.append(functional.avg_pool2d(marked, factor).round_().clamp_(min=0).byte())
-            continue
-        rows = batch.unflatten(1, (-1, factor)).unbind(2)
-        total, least = rows[0].short(), rows[0]
-        for row in rows[1:]:
-            total, least = total.add_(row), torch.minimum(least, row)
-        # A missing pixel drags its square's sum below zero.
-        total.add_(least.clamp(max=1).short() - 1, alpha=255 * factor**2)
-        summed = total.float().unflatten(2, (-1, factor)) @ total.new_ones(factor, dtype=torch.float32)
-        shrunk.append((summed / factor**2).round_().clamp_(min=0).byte())
-    return joined(shrunk)
+    if not pays_by_the_operation(images):
+        return torch.from_numpy(square_means(np.ascontiguousarray(images.cpu()), factor)).to(images.device)
+    # A missing pixel drags its square's mean below zero.
+    marked = (functional.threshold(batch.float(), 0, -255 * factor**2) for batch in in_batches(images, 4))
+    return joined([functional.avg_pool2d(batch, factor).round_().clamp_(min=0).byte() for batch in marked])

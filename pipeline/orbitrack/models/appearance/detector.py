@@ -4,29 +4,21 @@ The proposal network reads all of each level. HB-YOLO examines a tile around eac
 its own boxes again, centred and turned. Ground that resembles a craft seldom does so from every side.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
-from orbitrack.models.appearance.network import NO_DATA, STRIDE, TILE, AppearanceNetwork, normalised
-from orbitrack.ops.affine import grown, within
+from orbitrack.models.appearance.network import STRIDE, TILE, AppearanceNetwork, normalised
+from orbitrack.models.appearance.proposals import Cues, Level, at, pyramid_of, widened
+from orbitrack.ops.affine import within
 from orbitrack.ops.assignment import near_pairs
 from orbitrack.ops.boxes import NMSConfig, nms
 from orbitrack.ops.tensors import autocast, in_batches, to_host
-from orbitrack.preprocess.tiling import cut
-from orbitrack.types import Detections, Flags, Floats, Integers, Window
+from orbitrack.types import Detections, Floats, Integers, Window
 
-LEVELS = 4
-"""Each halves the one before. A level finds craft of 12 to 68 of its own pixels."""
-_PART, _REACH = 1024, 96
-"""The proposal network reads parts of this side, with the margin that it can see across."""
 _NMS = NMSConfig(max_iou=0.7, large=0)
 
 
@@ -62,59 +54,54 @@ class Look:
     """The probability of water, for each square of STRIDE pixels."""
 
     def water_at(self, points: Floats) -> Floats:
-        return _at(self.water, points)
+        return at(self.water, points)
 
 
 @torch.inference_mode()
 def look(
-    network: AppearanceNetwork,
-    image: NDArray[np.uint8],
-    config: AppearanceConfig,
-    wanted: Callable[[Floats], Flags] | None = None,
+    network: AppearanceNetwork, image: NDArray[np.uint8], config: AppearanceConfig, cues: Cues | None = None
 ) -> Look:
-    """Find the craft in an (H, W, 3) image. `wanted` says which of (N, 2) places are worth examining."""
-    pyramid, whole = _pyramid(image, network.device), Window(0, 0, image.shape[1], image.shape[0])
-    maps, parts = [_proposal_maps(network, pixels) for pixels in pyramid], [Detections.none()]
-    waters = _open_water([wet for _, wet in maps])
-    for level, (heat, _) in enumerate(maps):
-        places = _peaks(heat, config.min_likely_proposal)
-        places = places if wanted is None or not len(places) else places[wanted(places * 2**level)]
-        places = _spread(places, config.tile_core)
-        is_likely = (_at(heat.cpu().numpy(), places) > config.min_proposal) | (wanted is not None)
-        is_likely |= _at(waters[level], places) > 0.5
-        found = _examined(network, pyramid[level], places[is_likely], config)
-        # Most weak proposals are roofs, and examining them all would take three quarters of the time.
-        near = np.unique(near_pairs(found.centre, config.neighbourhood, places[~is_likely])[1])
-        further = _examined(network, pyramid[level], places[~is_likely][near], config)
-        parts += [found.scaled(2**level), further.scaled(2**level)]
-    first = Detections.join(parts)
+    """Find the craft in an (H, W, 3) image, or only those near `cues`."""
+    pyramid, whole = pyramid_of(network, image, cues), Window(0, 0, image.shape[1], image.shape[0])
+    likely, weak = [], []
+    for depth, level in enumerate(pyramid):
+        places = level.peaks(config.min_likely_proposal, config.tile_core)
+        near = cues and cues.scaled(2**-depth)
+        places = places[near.hold(places, near.reach)] if near else places
+        is_likely = (at(level.heat, places) > config.min_proposal) | (at(level.water, places) > 0.5)
+        is_likely |= near.hold(places, config.tile_core) if near else False
+        likely.append(places[is_likely])
+        weak.append(places[~is_likely])
+    found = _examined(network, pyramid, likely, config)
+    # Most weak proposals are roofs, and examining them all would take three quarters of the time.
+    for depth, places in enumerate(weak):
+        centres = found.centre[found.frame == depth] / 2**depth
+        weak[depth] = places[np.unique(near_pairs(centres, config.neighbourhood, places)[1])]
+    first = Detections.join([found, _examined(network, pyramid, weak, config)])
     # Parts of larger boxes stay for now, since the larger ones may not survive.
-    second = _from_every_side(network, pyramid, nms(first, replace(_NMS, min_container_score=1)), config)
-    second = _weighed_by_water(second, waters, network.config.labels.index("ship"), config)
+    first = nms(replace(first, frame=0 * first.frame), replace(_NMS, min_container_score=1))
+    second = _from_every_side(network, pyramid, first, config)
+    weight = _water_weight(network, second, [level.water for level in pyramid], config)
+    second = replace(second, score=second.score * weight)
     second = second[(second.score > config.min_score) & within(whole, second.centre)]
-    return Look(nms(_without_groups(second, config), _NMS), waters[0])
+    return Look(nms(_without_groups(second, config), _NMS), pyramid[0].water)
 
 
 def _examined(
-    network: AppearanceNetwork, pixels: Tensor, places: Floats, config: AppearanceConfig
+    network: AppearanceNetwork, pyramid: list[Level], places: list[Floats], config: AppearanceConfig
 ) -> Detections:
-    """The boxes near these places of one level."""
-    corners = places.astype(int) - TILE // 2
-    found = _found_in(network, [_tile(pixels, corner) for corner in corners], config.min_first_score)
+    """The boxes near each level's places, in the image's pixels and with their level as their frame."""
+    depth = np.repeat(np.arange(len(places), dtype=np.int32), [len(own) for own in places])
+    corners = np.concatenate(places).astype(int) - TILE // 2
+    tiles = [pyramid[own].tile(corner) for own, corner in zip(depth, corners, strict=True)]
+    found = _found_in(network, tiles, config.min_first_score)
     # Further out, a tile shows too little of what surrounds the object.
     found = found[np.abs(found.centre - TILE / 2).max(1) < config.tile_core + STRIDE]
-    return replace(found, frame=0 * found.frame, centre=found.centre + corners[found.frame])
-
-
-def _open_water(levels: list[Tensor]) -> list[Floats]:
-    """Each level's water, where the next coarser one sees some nearby too. Close up, asphalt resembles it."""
-    agreed = []
-    for own, coarser in pairwise(levels):
-        # Rounding may leave the coarser level a cell short.
-        padded = functional.pad(coarser[None, None], (0, 1, 0, 1), "replicate")
-        nearby = functional.interpolate(functional.max_pool2d(padded, 3, 1, 1), scale_factor=2)
-        agreed.append(torch.minimum(own, nearby[0, 0, : own.shape[0], : own.shape[1]]))
-    return [water.cpu().numpy() for water in (*agreed, levels[-1])]
+    found = replace(found, frame=depth[found.frame], centre=found.centre + corners[found.frame])
+    found = Detections.join([found[found.frame == own].scaled(2**own) for own in range(len(pyramid))])
+    # A ship with no water near it could not reach the least score.
+    waters = [widened(level.water) for level in pyramid]
+    return found[_water_weight(network, found, waters, config) > config.min_score]
 
 
 def _level_of(found: Detections, levels: int, config: AppearanceConfig) -> Integers:
@@ -122,20 +109,15 @@ def _level_of(found: Detections, levels: int, config: AppearanceConfig) -> Integ
     return level.clip(0, levels - 1)
 
 
-def _weighed_by_water(
-    found: Detections, waters: list[Floats], ship: int, config: AppearanceConfig
-) -> Detections:
-    """Lower a ship's score where it doesn't seem to float, as a truck or a shed on a quay doesn't."""
+def _water_weight(
+    network: AppearanceNetwork, found: Detections, waters: list[Floats], config: AppearanceConfig
+) -> Floats:
+    """What is left of a ship's score where it doesn't float, as a truck or a shed on a quay doesn't."""
     level, weight = _level_of(found, len(waters), config), np.ones(len(found), np.float32)
     for own, water in enumerate(waters):
-        rows = (level == own) & (found.label == ship)
-        weight[rows] = np.minimum(_at(water, found.centre[rows] / 2**own) / config.sure_water, 1)
-    return replace(found, score=found.score * weight)
-
-
-def _at(cells: Floats, points: Floats) -> Floats:
-    x, y = (points // STRIDE).astype(int).clip(0, np.array(cells.shape[::-1]) - 1).T
-    return cells[y, x]
+        rows = (level == own) & (found.label == network.config.labels.index("ship"))
+        weight[rows] = np.minimum(at(water, found.centre[rows] / 2**own) / config.sure_water, 1)
+    return weight
 
 
 def _without_groups(found: Detections, config: AppearanceConfig) -> Detections:
@@ -156,67 +138,10 @@ def _without_groups(found: Detections, config: AppearanceConfig) -> Detections:
     return found[~np.isin(np.arange(len(found)), outer[in_line & is_hull & is_long])]
 
 
-def _pyramid(image: NDArray[np.uint8], device: torch.device) -> list[Tensor]:
-    levels = [image]
-    while len(levels) < LEVELS and min(levels[-1].shape[:2]) >= TILE // 2:
-        half = cv2.resize(levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-        levels.append(np.asarray(half, np.uint8))
-    return [torch.tensor(level, device=device) for level in levels]
-
-
-def _part(pixels: Tensor, window: Window) -> Tensor:
-    """(H, W, 3): a part of an image, with NO_DATA wherever it passes the edge."""
-    inside = grown(window, 0, Window(0, 0, pixels.shape[1], pixels.shape[0]))
-    if inside == window:
-        return pixels[inside.slices]
-    part = pixels.new_tensor(NO_DATA * window.width).view(-1, 3).repeat(window.height, 1, 1)
-    part[inside._replace(left=inside.left - window.left, top=inside.top - window.top).slices] = pixels[
-        inside.slices
-    ]
-    return part
-
-
-def _tile(pixels: Tensor, corner: Integers) -> Tensor:
-    return _part(pixels, Window(int(corner[0]), int(corner[1]), TILE, TILE))
-
-
-def _proposal_maps(network: AppearanceNetwork, pixels: Tensor) -> Tensor:
-    """(2, H/8, W/8): the probabilities of a craft's centre and of water."""
-    height, width = (side + -side % (2 * STRIDE) for side in pixels.shape[:2])
-    maps, whole = (
-        torch.empty(height // STRIDE, width // STRIDE, 2, device=pixels.device),
-        Window(0, 0, width, height),
-    )
-    for core in cut(whole, _PART):
-        read = grown(core, _REACH, whole)
-        images = normalised(_part(pixels, read)[None].permute(0, 3, 1, 2), network.dtype)
-        with autocast(images):
-            logits = network.proposals(images)[0][0]
-        own = core._replace(left=core.left - read.left, top=core.top - read.top)
-        source, target = (Window(*(n // STRIDE for n in window)).slices for window in (own, core))
-        maps[target] = logits[source].sigmoid()
-    return maps.permute(2, 0, 1)
-
-
-def _peaks(heat: Tensor, min_score: float) -> Floats:
-    """(N, 2): the middles of the cells that are local maxima, the best first."""
-    is_peak = (heat == functional.max_pool2d(heat[None], 3, 1, 1)[0]) & (heat > min_score)
-    cells = is_peak.nonzero()[heat[is_peak].argsort(descending=True, stable=True)]
-    return np.asarray((cells.flip(1).cpu().numpy() + 0.5) * STRIDE)
-
-
-def _spread(places: Floats, core: int) -> Floats:
-    """Those of the places that lie in the core of no better one's tile."""
-    keep, (one, other) = np.ones(len(places), bool), near_pairs(places, core, places)
-    for better, worse in sorted(zip(one[one < other].tolist(), other[one < other].tolist(), strict=True)):
-        keep[worse] &= not keep[better]
-    return places[keep]
-
-
 def _found_in(network: AppearanceNetwork, tiles: list[Tensor], min_score: float) -> Detections:
     """The boxes in (H, W, 3) tiles, each in its tile's pixels and with the tile's position as its frame."""
     parts, first = [replace(Detections.none(), body=np.empty((0, 3), np.float32))], 0
-    for batch in in_batches(torch.stack(tiles), 4) if tiles else ():
+    for batch in in_batches(torch.stack(tiles), 12) if tiles else ():
         images = normalised(batch.permute(0, 3, 1, 2), network.dtype)
         with autocast(images):
             columns = network.find(images, min_score)
@@ -226,13 +151,13 @@ def _found_in(network: AppearanceNetwork, tiles: list[Tensor], min_score: float)
 
 
 def _from_every_side(
-    network: AppearanceNetwork, pyramid: list[Tensor], first: Detections, config: AppearanceConfig
+    network: AppearanceNetwork, pyramid: list[Level], first: Detections, config: AppearanceConfig
 ) -> Detections:
     """Each box as the mean over four quarter turns of a tile that is centred on it."""
     level = _level_of(first, len(pyramid), config)
     zoom = 2.0 ** level[:, None]
     corners = (first.centre / zoom).astype(int) - TILE // 2
-    tiles = [_tile(pyramid[own], corner) for own, corner in zip(level, corners, strict=True)]
+    tiles = [pyramid[own].tile(corner) for own, corner in zip(level, corners, strict=True)]
     found = _found_in(network, [tile.rot90(turns) for tile in tiles for turns in range(4)], 0.05)
     assert found.body is not None
     box, turns = np.divmod(found.frame, 4)

@@ -10,16 +10,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from orbitrack.models.appearance.detector import LEVELS, AppearanceConfig, look
+from orbitrack.models.appearance.detector import AppearanceConfig, look
 from orbitrack.models.appearance.following import followed, same_objects
 from orbitrack.models.appearance.network import TILE, AppearanceNetwork
+from orbitrack.models.appearance.proposals import LEVELS, Cues
 from orbitrack.ops.affine import corners, grown, scaling, translation
-from orbitrack.ops.assignment import near_pairs
 from orbitrack.ops.boxes import warped
 from orbitrack.preprocess.colour import colour_bytes
 from orbitrack.preprocess.stabilise import RegisteredBlock
 from orbitrack.trackers.craft import is_surveyed
-from orbitrack.types import Detections, Flags, Floats, Footage, Window
+from orbitrack.types import Detections, Floats, Footage, Window
 
 MIN_CUE_SCORE, MIN_CUE_SHARE = 0.35, 0.25
 """Motion calls for a look if it finds craft with this score in this share of a block's frames."""
@@ -51,12 +51,8 @@ def fuse(
         frame = _best_frame(block, None if surveyed else cues.frame)
         image, to_image = _colour_image(footage, block, frame, metres)
         zoom, cues = np.sqrt(abs(np.linalg.det(to_image))), warped(cues, to_image)
-
-        def is_cued(places: Floats) -> Flags:
-            reach = cues.size.max(1) / 2 + CUE_REACH_M / metres * zoom
-            return np.isin(np.arange(len(places)), near_pairs(cues.centre, reach, places)[1])
-
-        seen = look(network, image, config, None if surveyed else is_cued)
+        near = Cues(cues.centre, cues.size.max(1) / 2, CUE_REACH_M / metres * zoom)
+        seen = look(network, image, config, None if surveyed else near)
         afloat = seen.water_at(warped(motion, to_image).centre) > 0.5
         found = warped(seen.craft, np.linalg.inv(to_image))
         # A truck on a quay looks like a ship at its berth, but it moves as a vehicle.

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.cluster.vq import kmeans
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -53,6 +52,8 @@ def anchor_grid(size: int, anchors: Anchors) -> Tensor:
 
 def fit_anchors(sizes: Floats) -> Anchors:
     """Nine k-means centres of (N, 2) sizes, smallest first. On logarithms, because anchors match by ratio."""
+    from scipy.cluster.vq import kmeans  # Only training needs it, and it is slow to import.
+
     rng = np.random.default_rng(0)
     # Sizes are scattered as training scales them, so that there are nine clusters even if all are equal.
     points = np.log(rng.choice(sizes, 3000)) + rng.normal(0, 0.15, (3000, 2))

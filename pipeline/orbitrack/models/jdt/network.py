@@ -1,5 +1,6 @@
 """The JDT's sparse CenterNet: a centre heat map for each frame, a regression head, and their losses."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -9,7 +10,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy.special import logit
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_linear_bn_weights
@@ -175,7 +175,7 @@ class SparseNetwork(Network):
     @staticmethod
     def peaks(logits: Tensor, sites: Sites, min_score: float) -> tuple[Tensor, Tensor]:
         """The site and slot of each heat value that is high enough, and the highest of its 3x3 pixels."""
-        is_high, neighbours = logits > float(logit(min_score)), sites.neighbours(1)
+        is_high, neighbours = logits > math.log(min_score / (1 - min_score)), sites.neighbours(1)
         padded = functional.pad(logits, (0, 0, 0, 1), value=-torch.inf)
         tap, its_slot = constant(_around(logits.shape[1]), logits.device)
         # Of equal values argmax takes the first, so a flat top gives one peak.
