@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from orbitrack.models.jdt.kernels import FusedWindows
-from orbitrack.models.jdt.motion import LEVELS, Sites, TemporalWindows
+from orbitrack.models.jdt.motion import LEVELS, Sites, TemporalWindows, in_majority
 from orbitrack.preprocess.blocks import blocks_covering
 from orbitrack.preprocess.clips import Clip
 from orbitrack.types import Window
@@ -19,9 +19,8 @@ def test_the_mask_and_the_features_are_the_same(level, count):
     rng = np.random.default_rng(count)
     shape = count, 64, 104
     noise = rng.normal(size=shape) * np.linspace(0.3, 3, shape[2])
-    images = (
-        rng.integers(20, 240, shape[1:]) + noise + rng.normal(0, 25, shape) * (rng.random(shape) < 2e-4)
-    ).clip(1, 255)
+    flashes = rng.normal(0, 25, (count, 16, 26)) * (rng.random((count, 16, 26)) < 3e-3)
+    images = (rng.integers(20, 240, shape[1:]) + noise + np.kron(flashes, np.ones((4, 4)))).clip(1, 255)
     images[:, :5], images[count // 2], images[count // 3 :, 30:40, :20] = 0, 0, 0
     for block in blocks_covering(range(count), count):
         clip = Clip(
@@ -34,3 +33,9 @@ def test_the_mask_and_the_features_are_the_same(level, count):
         sites = Sites(torch.ones_like(masks[0]))
         torch.testing.assert_close(fused.features(sites), plain.features(sites))
     assert masks[0].any()
+
+
+def test_a_change_counts_in_a_patch_and_not_in_scattered_pixels():
+    flags = torch.zeros(1, 12, 12, dtype=torch.bool)
+    flags[0, 1:3, 1:4] = flags[0, 8, ::2] = flags[0, 9, 1::4] = True
+    assert in_majority(flags)[0].nonzero().tolist() == [[1, 2], [2, 2]]

@@ -9,7 +9,18 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
-from orbitrack.models.jdt.motion import CONTEXT, FEATURES, IMAGES, WINDOW, PyramidLevel, Sites, dilated
+from orbitrack.models.jdt.motion import (
+    CONTEXT,
+    END_SHARE,
+    FEATURES,
+    IMAGES,
+    MAJORITY_SHARE,
+    WINDOW,
+    PyramidLevel,
+    Sites,
+    dilated,
+    in_majority,
+)
 from orbitrack.preprocess.background import NOISE_FLOOR, Background
 from orbitrack.preprocess.clips import Clip
 
@@ -30,9 +41,9 @@ class FusedWindows:
         self._noise, self._brightness = background.noise.numpy(), background.brightness.numpy()
 
     def motion_mask(self, level: PyramidLevel) -> Tensor:
-        ground = self._median, self._iqr, self._noise
-        changed = _changed(self._images, self._rows, *ground, level.gate_threshold, level.shrink == 1)
-        return dilated(torch.from_numpy(changed), level.gate_radius)
+        ground, threshold = (self._median, self._iqr, self._noise), MAJORITY_SHARE * level.gate_threshold
+        changed = _changed(self._images, self._rows, *ground, threshold, level.shrink == 1)
+        return dilated(in_majority(torch.from_numpy(changed)), level.gate_radius)
 
     def features(self, sites: Sites) -> Tensor:
         ground = self._median, self._iqr, self._noise, self._brightness
@@ -102,13 +113,17 @@ def _changed(
                 _past_end(near[CONTEXT - 1][y], before, pairs[0], pairs[1])
                 _past_end(near[-CONTEXT][y], after, pairs[-1], pairs[-2])
             top[:], bottom[:] = 0, 255
+            earlier, later = near[CONTEXT - 1][y], near[-CONTEXT][y]
             for pair in range(WINDOW - 1):
                 for x in range(width):
                     top[x], bottom[x] = max(top[x], pairs[pair, x]), min(bottom[x], pairs[pair, x])
             for x in range(width):
                 level = np.float32(ground[x]) - np.float32(0.5)
-                low = min(level, np.float32(max(before[x], after[x]))) if transient else level
-                high = max(level, np.float32(min(before[x], after[x]))) if transient else level
+                first, last = np.float32(before[x]), np.float32(after[x])
+                share = np.float32(END_SHARE) if min(earlier[x], later[x]) == 0 else np.float32(0)
+                at_end = ((last if earlier[x] else first) - level) * share + level
+                low = min(level, at_end, max(first, last)) if transient else level
+                high = max(level, at_end, min(first, last)) if transient else level
                 change = max(np.float32(top[x]) - high, low - np.float32(bottom[x]))
                 usual = np.float32(2) * local[x] + min(np.float32(spread[x]), np.float32(3) * local[x])
                 flags[x] = (change > usual * np.float32(threshold / 3) + np.float32(0.5)) & (ground[x] > 0)

@@ -26,6 +26,10 @@ IMAGES = WINDOW + 2 * CONTEXT + len(FAR)
 FEATURES = 4 * (IMAGES + 2)
 MIN_FRAMES = 5
 """The shortest scene that gives a background."""
+MAJORITY_SHARE = 0.6
+"""Of a level's threshold. Noise passes so low a one in scattered pixels, and a faint car in a patch."""
+END_SHARE = 1 / 3
+"""How much of the brightness at a scene's end is taken for ground, since codecs treat those frames worst."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class PyramidLevel:
     """The background is the median of every `background_step`th frame within so many of a block."""
     background_step: int
     gate_threshold: float
-    """How many times the local noise a change must be to enter the motion mask."""
+    """In units of the local noise. `TemporalWindows.motion_mask` says how it is used."""
     gate_radius: int
     """Sites by which the mask is dilated."""
     width: int
@@ -102,18 +106,19 @@ class TemporalWindows:
 
         With m the mean of two consecutive frames and b the background's median, a pixel changes if
 
-            max |m - b| > gate_threshold (2 noise + min(IQR, 3 noise)) / 3 + 0.5
+            max |m - b| > MAJORITY_SHARE gate_threshold (2 noise + min(IQR, 3 noise)) / 3 + 0.5
 
-        over the window. The IQR term asks more of pixels that flicker, as edges do. At full resolution b
-        widens to any brightness that is there both before and after the window, so that leaning buildings
-        and cloud are left out. The coarse level looks for just such slow change.
+        over the window, and it counts if most of its 3x3 pixels do. The IQR term asks more of pixels that
+        flicker, as edges do. At full resolution b widens to any brightness that is there both before and
+        after the window, so that leaning buildings and cloud are left out. The coarse level looks for just
+        such slow change.
         """
-        threshold, radius, transient = level.gate_threshold, level.gate_radius, level.shrink == 1
+        threshold, transient = MAJORITY_SHARE * level.gate_threshold, level.shrink == 1
         batches = zip(in_batches(self.layers, 1), in_batches(self.noise, 1), strict=True)
         changed = [
             self._changed(layers.transpose(0, 1), noise, threshold, transient) for layers, noise in batches
         ]
-        return dilated(joined(changed), radius)
+        return dilated(in_majority(joined(changed)), level.gate_radius)
 
     @staticmethod
     def _changed(layers: Tensor, noise: Tensor, threshold: float, transient: bool) -> Tensor:
@@ -128,8 +133,10 @@ class TemporalWindows:
             pairs[-1] = _where(has_after, pairs[-1], pairs[-2])
             before = _where(has_before, torch.add(*_halves(near[:2], median)), pairs[0])
             after = _where(has_after, torch.add(*_halves(near[-2:], median)), pairs[-1])
-            low = torch.minimum(low, torch.maximum(before, after))
-            high = torch.maximum(high, torch.minimum(before, after))
+            at_end = _where(has_before, after, before).sub(low).mul_(END_SHARE)
+            at_end = at_end.mul_(1 - (has_before & has_after)).add_(low)
+            low = torch.minimum(torch.minimum(low, at_end), torch.maximum(before, after))
+            high = torch.maximum(torch.maximum(high, at_end), torch.minimum(before, after))
             noise = torch.minimum(noise, _noise_bound(near[CONTEXT + 1 : CONTEXT + 4]))
         change = torch.maximum(pairs.amax(0) - high, low - pairs.amin(0)) * median.clamp(max=1)
         noise = enlarged(noise, 2)
@@ -196,6 +203,13 @@ def _normalised(layers: Tensor, brightness: Tensor, noise: Tensor) -> Tensor:
 def companded(z: Tensor) -> Tensor:
     """z / sqrt(|z| + 2), in place: nearly linear for faint cars, but a white ship stays within reach."""
     return z.mul_(z.abs().add_(2).rsqrt_())
+
+
+def in_majority(pixels: Tensor) -> Tensor:
+    """Those of (B, H, W) flags that have at least five among their 3x3 pixels."""
+    padded = functional.pad(pixels.view(torch.uint8), (1, 1, 1, 1))
+    rows = padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]
+    return pixels & (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:] >= 5)
 
 
 def dilated(pixels: Tensor, radius: int) -> Tensor:
