@@ -89,6 +89,13 @@ def test_a_watermark_is_not_taken_for_ground(opacity):
     assert errors(frames, to_ground, camera_of(frames)).max() < 1
 
 
+@pytest.mark.parametrize(("seed", "drift", "opacity"), [(7, 0.5, 1), (8, 0.5, 1), (8, 0.5, 0.7), (3, 1, 0.7)])
+def test_a_bold_watermark_does_not_hold_back_a_drifting_view(seed, drift, opacity):
+    frames, to_ground = town(seed, drift, 64)
+    frames = watermarked(frames, opacity)
+    assert errors(frames, to_ground, camera_of(frames)).max() < 2
+
+
 def test_a_watermark_does_not_join_two_still_shots():
     frames = town(5, 0.05)[0][:64]
     camera = camera_of(watermarked(np.concatenate([frames[:40], frames[40:, ::-1]])))

@@ -35,6 +35,10 @@ class RegistrationConfig:
     """Rigid texture that fits in two strips of this width may be ships, and is not taken for ground."""
     least_drift: float = 3.0
     """Pixels that a view must move for its motion not to be an overlay's."""
+    overlay_ncc: float = 0.55
+    """The NCC that a patch of an overlay keeps, although the ground between its strokes has moved."""
+    overlaid_share: float = 0.1
+    """If more of a keyframe's patches stay put while the view moves, they lie on an overlay."""
     max_segments: int = 4
     """The latest separate segments to which a new one is matched."""
     max_extrapolation_error: float = 1.5

@@ -45,6 +45,8 @@ class Chain:
     ground: tuple[float, float] | None = None
     """The range of the ground's values in the keyframe."""
     blur: float = np.nan
+    is_overlaid: bool = False
+    """Whether many of the keyframe's patches stayed put while the view moved."""
 
     def extend(self, to_other: Floats, other: "Chain") -> None:
         """Take in a chain to whose keyframe `to_other` leads."""
@@ -164,6 +166,12 @@ class Registrar:
         )
         for numbers, fits in zip(directions, onward, strict=True):
             self._carry_on(chain, patches, fits, [key, *numbers])
+        farthest = max(chain.to_frames, key=lambda number: lengths(chain.to_frames[number][:2, 2]))
+        if self._distance(chain.to_frames[farthest], np.eye(3)) > CONFIG.least_drift:
+            pinned = (
+                patches.agree_with(self._frames[farthest], np.eye(3), CONFIG.overlay_ncc) & patches.is_corner
+            )
+            chain.is_overlaid = pinned.mean() > CONFIG.overlaid_share
         return chain
 
     def _find_land(
@@ -280,7 +288,7 @@ class Registrar:
                 self.surveys[number], self.surveys.get(last - 1 if number > last else last + 1)
             )
         # A watermark that repeats also matches one repeat further on.
-        pinned = patches.agree_with(self._frames[number], np.eye(3), least_ncc=0.55)
+        pinned = patches.agree_with(self._frames[number], np.eye(3), CONFIG.overlay_ncc)
         return bool(
             votes @ (fit.inliers & ~pinned)
             > max(0.4 * votes @ fit.inliers, share * votes @ (fit.visible & ~pinned))
@@ -339,9 +347,13 @@ class Registrar:
         Such a chain hardly moves. With the steadiest edges masked, the rest of the view then moves as one.
         An overlay that can outvote the ground lies all over it, so the middle of the view is enough to tell.
         """
-        if self._trusts_edges or len(numbers := self._still_frames(chain)) < 2:
+        numbers = sorted(chain.to_frames) if chain.is_overlaid else self._still_frames(chain)
+        if self._trusts_edges or len(numbers) < 2:
             return None
         spread = sorted({numbers[round(share * (len(numbers) - 1))] for share in (0, 0.3, 0.5, 0.7, 1)})
+        # A chain that moves may still have clung to the overlay for its first few frames.
+        if chain.is_overlaid:
+            return self._masked(self._frames, spread, self.regions)
         height, width = self._frames[chain.key].pixels.shape
         side = round(160 * self._spacing)
         middle = Window(
