@@ -45,7 +45,9 @@ def observed(frames: np.ndarray, model: str, **given: float) -> tuple[Scene, Obs
 
 def tracks_of(frames: np.ndarray, model: str, **given: float) -> Tracks:
     scene, seen = observed(frames, model, **given)
-    return associate(seen, sampling=scene.sampling, extent=(scene.width, scene.height))
+    return associate(
+        seen, sampling=scene.sampling, labels=_detector(model).labels, extent=(scene.width, scene.height)
+    )
 
 
 def print_row(name: str, tallies: list[Tally], extra: str = "") -> None:

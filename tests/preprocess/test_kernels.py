@@ -9,11 +9,12 @@ from orbitrack.preprocess.resample import MAX_SLIDE, Warp, resample_on_cpu, resa
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (4, 70), (33, 5), (67, 131)])
-def test_smoothing_is_the_gaussian_blur(shape):
-    image = np.random.default_rng(0).choice(np.uint8([0, 9, 130, 255]), shape)
+@pytest.mark.parametrize("white", [np.uint8(255), np.uint16(65535)])
+def test_smoothing_is_the_gaussian_blur(shape, white):
+    image = np.random.default_rng(0).choice(white // np.uint8([255, 30, 2, 1]), shape)
     error = smoothed(image, 2).astype(int) - cv2.GaussianBlur(image, (5, 5), 0.9)
-    assert np.abs(error).max() <= 1
-    assert (smoothed(np.full(shape, 255, np.uint8), 2) == 255).all()
+    assert np.abs(error).max() <= white / 200
+    assert (smoothed(np.full(shape, white), 2) == white).all()
 
 
 @pytest.mark.parametrize("seed", range(40))

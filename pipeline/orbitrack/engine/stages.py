@@ -79,6 +79,7 @@ def finalise(
         sees_resting=model.sees_resting,
         ticks=scene.timeline.ticks,
         own_scores=model.own_scores,
+        labels=model.labels,
         moving_only=moving_only,
         extent=(scene.width, scene.height),
     )

@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 from orbitrack.types import Floats
 
 Bytes = NDArray[np.uint8]
+Unsigned = NDArray[Any]
 
 
 @njit(cache=True, nogil=True)
-def blur_five(image: Bytes, weights: NDArray[np.uint16]) -> Bytes:
+def blur_five(image: Unsigned, weights: Unsigned) -> Unsigned:
     """A symmetric filter of five taps along both axes, mirrored at the edges of an image of 3x3 or more.
 
-    `weights` are the outer, inner and middle ones, in 256ths, so that every sum fits in 16 bits.
+    `weights` are the outer, inner and middle ones, in 256ths, in a type twice as wide as the pixels.
     """
     height, width = image.shape
-    blurred, line = np.empty_like(image), np.empty(width + 4, np.uint8)
+    blurred, line = np.empty_like(image), np.empty(width + 4, image.dtype)
     for y in range(height):
         below, next_below = height - 1 - abs(height - 2 - y), height - 1 - abs(height - 3 - y)
         _weighted(
@@ -42,11 +43,11 @@ def blur_five(image: Bytes, weights: NDArray[np.uint16]) -> Bytes:
 
 @njit(forceinline=True)
 def _weighted(
-    a: Bytes, b: Bytes, c: Bytes, d: Bytes, e: Bytes, weights: NDArray[np.uint16], out: Bytes
+    a: Unsigned, b: Unsigned, c: Unsigned, d: Unsigned, e: Unsigned, weights: Unsigned, out: Unsigned
 ) -> None:
-    outer, inner, middle = weights[0], weights[1], weights[2]
+    outer, inner, middle, wide = weights[0], weights[1], weights[2], weights.dtype.type
     for x in range(len(out)):
-        out[x] = uint16(outer * (a[x] + e[x]) + inner * (b[x] + d[x]) + middle * c[x] + uint16(128)) >> 8
+        out[x] = wide(outer * (a[x] + e[x]) + inner * (b[x] + d[x]) + middle * c[x] + wide(128)) >> 8
 
 
 @njit(cache=True, nogil=True, fastmath=True)

@@ -79,9 +79,10 @@ def smoothed(pixels: NDArray[Any], cell: float) -> NDArray[Any]:
         return np.ascontiguousarray(pixels)
     side, sigma = 2 * round(cell) + 1, 0.45 * cell
     kernel = cv2.getGaussianKernel(side, sigma, cv2.CV_32F)
-    if pixels.dtype == np.uint8 and side == 5 and pixels.ndim == 2 and min(pixels.shape) >= 3:
+    if pixels.dtype.kind == "u" and side == 5 and pixels.ndim == 2 and min(pixels.shape) >= 3:
         outer, inner = np.rint(256 * kernel[:2, 0])
-        return blur_five(np.ascontiguousarray(pixels), np.uint16([outer, inner, 256 - 2 * (outer + inner)]))
+        weights = np.array([outer, inner, 256 - 2 * (outer + inner)], f"u{2 * pixels.itemsize}")
+        return blur_five(np.ascontiguousarray(pixels), weights)
     if pixels.dtype == np.uint8:
         return cv2.GaussianBlur(pixels, (side, side), sigma)
     # `GaussianBlur` takes twice as long on 16 bits.

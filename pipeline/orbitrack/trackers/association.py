@@ -1,6 +1,6 @@
 """The trackers' entry points, which turn the detections of a scene into its tracks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +8,13 @@ import numpy as np
 from orbitrack.errors import SceneError, UsageError
 from orbitrack.ops.spool import batches, spooled, track_batches
 from orbitrack.trackers.config import TrackerConfig
+from orbitrack.trackers.foam import are_foam
 from orbitrack.trackers.table import count_by_frame
 from orbitrack.types import (
     TRACKERS,
     CameraMotion,
     Detections,
+    Flags,
     Floats,
     Integers,
     Observation,
@@ -49,6 +51,7 @@ def associate(
     sampling: Sampling = Sampling(),  # noqa: B008 (frozen)
     sees_resting: bool = False,
     own_scores: bool = False,
+    labels: Sequence[str] = (),
     moving_only: bool = False,
     ticks: Floats | Integers | None = None,
     extent: tuple[int, int] | None = None,
@@ -62,6 +65,7 @@ def associate(
         sampling: The frame rate and ground sample distance, where they are known.
         sees_resting: Whether the detector finds objects at rest. If not, a static track is taken for a glint.
         own_scores: Whether the scores are on a scale of the detector's own, which must be worked out.
+        labels: The names of the detections' labels. With them, whitecaps are not reported as ships.
         moving_only: Whether to leave out objects that are at rest throughout.
         ticks: Each frame's time in nominal frame intervals, for a scene with missing frames.
         extent: The frame's width and height. With it, a vehicle that a motion detector loses at a stop
@@ -90,6 +94,9 @@ def associate(
     scene = windows.WindowedScene(observation, times, extent, config.windows)
     score_scale = _score_scale(scene.sample().score) if own_scores else (0.0, 1.0)
     tracks = scene.track(tracker, sampling, config, sees_resting and not moving_only, score_scale)
+    if "ship" in labels and extent and not (sees_resting or own_scores):
+        seconds, ship = times / (sampling.fps or config.motion.default_fps), labels.index("ship")
+        tracks = spooled(_without(tracks, lambda part: are_foam(part, ship, seconds, Window(0, 0, *extent))))
     # An appearance model has already followed the boxes of ships and aircraft from frame to frame.
     followed = [part[part.tracklet > 0] for part in batches(found) if part.tracklet is not None]
     if not any(map(len, followed)):
@@ -99,15 +106,16 @@ def associate(
     tracks = craft.merged(
         tracks, craft.track_craft(found, camera, times, frame, sampling.gsd, rules), camera, rules
     )
-    return spooled(_moving(tracks)) if moving_only and tracks.moving is not None else tracks
+    if moving_only and tracks.moving is not None:
+        return spooled(_without(tracks, lambda part: ~np.asarray(part.moving)))
+    return tracks
 
 
-def _moving(tracks: Tracks) -> Iterator[Tracks]:
-    """Batches of the tracks that move, numbered afresh."""
+def _without(tracks: Tracks, are_dropped: Callable[[Tracks], Flags]) -> Iterator[Tracks]:
+    """Batches of the other tracks, numbered afresh."""
     count = 0
     for part in track_batches(tracks):
-        assert part.moving is not None
-        kept = part[part.moving]
+        kept = part[~are_dropped(part)]
         is_first = np.diff(kept.track_id, prepend=0) > 0
         yield replace(kept, track_id=count + np.cumsum(is_first, dtype=np.int32))
         count += int(is_first.sum())
