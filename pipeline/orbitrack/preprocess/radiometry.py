@@ -125,10 +125,11 @@ def byte_scale(key: PreparedFrame, ground: tuple[float, float] | None) -> Exposu
     values = key.pixels[every] if key.valid is None else key.pixels[every][key.valid[every] > 0]
     if key.pixels.dtype == np.uint8 or not values.size:
         return Exposure(1.0, 0.0)
-    low, lower, middle, upper, high = np.percentile(values, [0.1, 10, 50, 75, 99.9])
+    lower, middle, upper = np.percentile(values, [10, 50, 75])
     darkest, brightest = ground or (lower, upper + 4 * abs(middle))
     slack = 0.25 * (brightest - darkest)
-    low, high = max(low, darkest - slack), min(high, brightest + slack)
+    usual = values[(values >= darkest - slack) & (values <= brightest + slack)]
+    low, high = np.percentile(usual, [0.1, 99.9]) if usual.size else (darkest, brightest)
     # Calm water spans almost no range, but a ship on it is as bright again.
     gain = 215 / float(max(high - low, min(abs(middle), 8 * (high - low)), 1e-20))
     return Exposure(gain, 15 - float(low) * gain)
