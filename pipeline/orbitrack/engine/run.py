@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from orbitrack.engine.cache import DetectionCache
@@ -93,6 +94,8 @@ def run(
             if settings.prune and summary.missing:
                 rows = {scene_id: published[scene_id] for scene_id in summary.missing}
                 summary.pruned, summary.missing = remove_missing(store, archive, rows), []
+            if jobs:
+                import_module("pyarrow.compute")  # For the index, while replicas are still loading.
             for config, batch in jobs.items():
                 scheduler = Scheduler(batch, summary, lease, settings.patience, deadline)
                 with showing(scheduler) if show_progress else nullcontext():

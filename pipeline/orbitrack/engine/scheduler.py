@@ -139,8 +139,10 @@ class Scheduler:
         if self._ready:
             attempt = self._ready.popleft()
         elif self._unopened:
-            job = self._unopened.popleft()
-            attempt = Attempt(_OpenScene(job), Plan(job, math.ceil(replicas / self.scene_count)))
+            # The last scenes are too few to go round, so they are shared out.
+            job, left_over = self._unopened.popleft(), self.scene_count % replicas
+            sharers = math.ceil(replicas / left_over) if len(self._unopened) < left_over else 1
+            attempt = Attempt(_OpenScene(job), Plan(job, sharers))
         else:
             return None
         retry(self._lease.confirm, self._patience)
