@@ -1,4 +1,4 @@
-"""Importing this module prepares the fork server. It computes nothing, so it starts no thread and no CUDA."""
+"""Importing this module prepares the fork server. It computes nothing, so CUDA and OpenMP stay unstarted."""
 
 import gc
 import os
