@@ -1,7 +1,6 @@
 """Assignment on sparse candidate pairs, so that cost grows with the objects and not with their square."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
 from scipy.spatial import KDTree
@@ -88,6 +87,8 @@ def _solve(rows: Integers, columns: Integers, gain: Floats) -> Integers:
     rows, columns = _ranks(rows), _ranks(columns)
     height, width = int(rows.max()) + 1, int(columns.max()) + 1
     if height * width <= _DENSE_CELLS:
+        from scipy.optimize import linear_sum_assignment  # Slow to import, and detection seldom needs it.
+
         table = np.zeros((height, width))
         table[rows, columns] = gain
         matched_rows, matched_columns = linear_sum_assignment(table, maximize=True)

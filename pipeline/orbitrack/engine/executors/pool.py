@@ -168,6 +168,7 @@ class ReplicaPool:
 
     def _dispatch(self) -> None:
         takers = [(r, state) for r, state in self._running() if not (state.retiring or state.in_doubt)]
+        takers.sort(key=lambda taker: taker[1].since)  # One that has waited has prepared to finish a scene.
         parallelism = max(min(self._sizing.fit, self._sizing.wanted), 1)
         # A second task waits at each replica so that it never idles, but not once others may run out of work.
         for load, reserve in (0, 0), (1, parallelism):

@@ -14,9 +14,7 @@ MODULES = (
     "orbitrack.models.inference",
     "orbitrack.models.jdt.detector",
     "orbitrack.models.registry",
-    "orbitrack.tables.build",
     "orbitrack.trackers.association",
-    "orbitrack.trackers.windows",
 )
 TIMEOUT_SECONDS = 600
 

@@ -6,6 +6,8 @@ import os
 import platform
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from importlib import import_module
+from itertools import takewhile
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -13,7 +15,14 @@ import fsspec.config
 
 from orbitrack.engine.executors.forkserver import end_with_parent
 from orbitrack.engine.failures import TaskError
-from orbitrack.engine.worker import Outcome, Task, Worker
+from orbitrack.engine.worker import Detect, Outcome, Task, Worker
+
+FINISHING_MODULES = (
+    "orbitrack.trackers.windows",
+    "orbitrack.tables.build",
+    "pyarrow.compute",
+    "scipy.optimize",
+)
 
 WorkerFactory = Callable[[str], Worker]
 """Makes a worker for a device. It is pickled, and called in the replica's process."""
@@ -75,6 +84,15 @@ def serve(pipe: Connection, environment: Mapping[str, str], verbose: bool) -> No
         while True:
             task = pipe.recv()
             pipe.send(worker.gpu_status() if task is None else worker.perform(task, pipe.send))
+            if isinstance(task, Detect):
+                _prepare_to_finish(pipe)
+
+
+def _prepare_to_finish(pipe: Connection) -> None:
+    """Until the next task comes, import what linking and publishing will need."""
+    for module in takewhile(lambda _: not pipe.poll(), FINISHING_MODULES):
+        with suppress(Exception):  # The task that needs it meets the same error, and reports it.
+            import_module(module)
 
 
 def _tune_process() -> None:
