@@ -246,6 +246,80 @@ def rewinding(frames, severity, rng):
     return frames[numbers - back * (numbers % 16 >= 16 - back)]
 
 
+def snow(frames, severity, rng):
+    """Bright flakes near the camera, which fall across the view at several speeds."""
+    for _ in range(3):
+        flakes = (rng.random(frames.shape[1:]) < 0.001 * severity).astype(np.float32)
+        flakes, step = 600 * cv2.GaussianBlur(flakes, (0, 0), 1.2), rng.integers((2, -4), (12, 5))
+        frames += np.stack([np.roll(flakes, number * step, (0, 1)) for number in range(len(frames))])
+    return frames
+
+
+def bit_errors(frames, severity, rng):
+    flipped = (rng.random(frames.shape, np.float32) < 0.15 * severity**2) << rng.integers(
+        8, size=frames.shape
+    )
+    return frames.astype(int) ^ flipped
+
+
+def fixed_pattern(frames, severity, rng):
+    """Each pixel of the sensor has its own gain."""
+    return frames * (1 + 0.4 * severity * rng.standard_normal(frames.shape[1:]))
+
+
+def despeckling(frames, severity, rng):
+    """A median filter, which keeps edges sharp and rubs out what is small."""
+    return np.stack([cv2.medianBlur(f.astype(np.uint8), 3 + 2 * round(3 * severity)) for f in frames])
+
+
+def blending(frames, severity, rng):
+    """A low rate that was raised by fading from each frame to the next."""
+    step = 2 + round(6 * severity)
+    earlier, phase = np.divmod(np.arange(len(frames)), step)
+    before, after = frames[earlier * step], frames[((earlier + 1) * step).clip(max=len(frames) - 1)]
+    return before + (after - before) * phase[:, None, None] / step
+
+
+def stale_blocks(frames, severity, rng):
+    """A decoder fills lost blocks from the frame before."""
+    for number in range(1, len(frames)):
+        lost = (rng.random([side // 16 for side in frames.shape[1:]]) < 0.85 * severity).repeat(16, 0)
+        frames[number] = np.where(lost.repeat(16, 1), frames[number - 1], frames[number])
+    return frames
+
+
+def blooming(frames, severity, rng):
+    """Charge spills from the brightest pixels along their columns."""
+    spilt = (frames - np.quantile(frames, 0.97)).clip(0)
+    return frames + 25 * severity * np.stack([cv2.blur(frame, (1, 41)) for frame in spilt])
+
+
+def dithering(frames, severity, rng):
+    step, pattern = 20 + 100 * severity, np.array([[1, 5], [7, 3]]) / 8
+    return np.floor(frames / step + np.tile(pattern, np.floor_divide(frames.shape[1:], 2))) * step
+
+
+def tap_flicker(frames, severity, rng):
+    """The sensor is read out in strips, whose gains vary."""
+    gains = 1 + 0.2 * severity * rng.standard_normal((len(frames), 1, frames.shape[2] // 24))
+    return frames * gains.repeat(24, 2)
+
+
+def solarisation(frames, severity, rng):
+    """Values above a level are folded back toward black."""
+    level = np.quantile(frames, 1 - 0.7 * severity)
+    return level - np.abs(frames - level)
+
+
+def wrong_gamma(frames, severity, rng):
+    return 255 * (frames / 255) ** (1 + 4 * severity)
+
+
+def double_exposure(frames, severity, rng):
+    """Other ground, with its own traffic, shows through."""
+    return frames + 0.5 * severity * (np.rot90(frames, axes=(1, 2)) - frames)
+
+
 def damaged(kind, frames, truth, severity, rng):
     """The frames, the truth that fits them, and their stated rate."""
     if kind == "cut":
@@ -272,5 +346,9 @@ TUNED = (
     *(posterisation, pixelation, starved_codec, hum, "cut", "shake", "low rate", "lost frames"),
     *(dust, sparkle, tearing, hunting, ringing, echo, black_clipping, denoising),
 )
-HELD_OUT = (shadows, vignetting, streaking, line_jitter, dead_columns, wrapping, speckle, rewinding)
+HELD_OUT = (
+    *(shadows, vignetting, streaking, line_jitter, dead_columns, wrapping, speckle, rewinding),
+    *(snow, bit_errors, fixed_pattern, despeckling, blending, stale_blocks, blooming, dithering),
+    *(tap_flicker, solarisation, wrong_gamma, double_exposure),
+)
 """No check or limit was chosen by looking at results on these."""
