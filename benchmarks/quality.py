@@ -43,6 +43,12 @@ class Trial(NamedTuple):
     is_marked: bool
 
 
+def fair_conditions(rng):
+    traffic, level, blur, drift = rng.uniform((1, 1, 0.7, 0), (3, 4, 1.3, 1))
+    quality = int(rng.integers(70, 96))
+    return Conditions(traffic=traffic, noise=level, blur=blur, drift=drift, jpeg_quality=quality)
+
+
 def town(number, rng):
     """Clean frames with at least three vehicles in view, and their tracks."""
     while True:
@@ -53,10 +59,7 @@ def town(number, rng):
             truth = replace(truth, frame=truth.frame - start, centre=truth.centre - (left, top))
             frames = frames[start : start + FRAMES, top : top + SIDE, left : left + SIDE]
         else:
-            traffic, level, blur, drift = rng.uniform((1, 1, 0.7, 0), (3, 4, 1.3, 1))
-            conditions = Conditions(
-                traffic=traffic, noise=level, blur=blur, drift=drift, jpeg_quality=int(rng.integers(70, 96))
-            )
+            conditions = fair_conditions(rng)
             scene = simulate(int(rng.integers(10**6, 10**7)), SIDE, SIDE, FRAMES, conditions)
             frames, truth = np.stack([scene.image(frame) for frame in range(FRAMES)]), scene.truth()
         frames, truth = moved(frames, truth, np.eye(3))
@@ -120,7 +123,7 @@ def print_table(results):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--towns", type=int, default=72)
-    parser.add_argument("--seed", type=int, default=2, help="the limits were set on seeds 0 and 1")
+    parser.add_argument("--seed", type=int, default=2, help="the checks were designed on seeds 0 and 1")
     parser.add_argument("--model", default="jdt")
     parser.add_argument("--tuning", action="store_true", help="leave out the held-out kinds")
     parser.add_argument("--cache", type=Path, help="empty it when the model or preprocessing changes")

@@ -1,6 +1,8 @@
 """The thresholds of preprocessing. Lengths that concern the ground are in metres, and the rest in pixels."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -112,22 +114,25 @@ class QualityConfig:
     min_frames: int = 5
     """Fewer show no motion."""
     min_fps: float = 4.0
-    max_noise: float = 0.035
-    """These five are limits on a scene's means of the columns of `CameraMotion` with the same names."""
-    max_blur: float = 0.9
-    max_saturated: float = 0.1
-    max_haze: float = 0.04
+    max_saturated: float = 0.085
     max_overlay: float = 0.04
+    """These two are limits on a scene's means of the columns of `CameraMotion` with the same names."""
     max_repeated: float = 0.25
     """The share of frames that only repeat the one before."""
-    max_unlinked: float = 0.3
-    """Boxes that join no track, for each box that joins one. Each counts as the square of its score."""
-    min_clear_score: float = 0.69
-    """The score that a quarter of the default model's linked boxes reach on clean video."""
-    max_doubled: float = 0.55
-    """The share of the tracks that are one of a pair, where all the pairs have the same offset."""
-    max_broken: float = 0.18
-    """The share of the tracks' ends that lie inside the view and the scene."""
+    max_doubling: float = 0.25
+    """The share of the objects that are one of a pair, where all the pairs have the same offset."""
+    twin_reach_m: int = 30
+    """The longest such offset."""
+    max_distance: float = 2.8
+    """Of a scene's symptoms from `BASELINES`, in standard deviations."""
+    max_image_excess: float = 2.3
+    """The most that one symptom of the image adds to that, where the tracks can show whether it did harm."""
+    crowded_m: float = 12.0
+    """An object is crowded if another is this near."""
+    sparse_traffic: float = 10.0
+    """Objects per square kilometre that are added to those tracked, since clutter comes with area too."""
+    rim_frames: int = 8
+    """Frames at each end of a scene in which unlinked boxes are not counted."""
     top_speeds_mps: tuple[tuple[str, float], ...] = (("vehicle", 42.0), ("ship", 24.0), ("aircraft", 340.0))
     """Speeds that few objects of each label exceed."""
     max_speeding: float = 0.15
@@ -135,3 +140,28 @@ class QualityConfig:
 
 
 QUALITY = QualityConfig()
+
+
+class Baseline(NamedTuple):
+    """How a symptom is distributed in video that tracks well: normally, as log(value + `shift`)."""
+
+    shift: float
+    """About the least value that matters. It is chosen, and the rest is fitted."""
+    mean: float
+    slope: float
+    """What full crowding adds to the mean, since neighbours hide and confuse each other."""
+    deviation: float
+
+    def excess(self, value: float, crowding: float) -> float:
+        return max(0, (math.log(value + self.shift) - self.mean - self.slope * crowding) / self.deviation)
+
+
+# Written by `python -m benchmarks.symptoms --write`.
+BASELINES = {
+    "noise": Baseline(shift=0.005, mean=-3.9097, slope=0.0, deviation=0.2228),
+    "blur": Baseline(shift=1.0, mean=0.5256, slope=0.0, deviation=0.0432),
+    "haze": Baseline(shift=0.05, mean=-2.9067, slope=0.0, deviation=0.2896),
+    "unlinked": Baseline(shift=0.05, mean=-1.8962, slope=-0.1364, deviation=0.3997),
+    "broken": Baseline(shift=0.005, mean=-5.0192, slope=0.4096, deviation=0.3129),
+    "faint": Baseline(shift=1.0, mean=0.2116, slope=0.0243, deviation=0.0274),
+}
