@@ -1,6 +1,6 @@
 """How often `quality` marks the scenes that damage has spoilt, and how often it marks clean ones.
 
-python -m benchmarks.quality [--towns 72] [--seed 2] [--tuning] [--cache FOLDER]
+python -m benchmarks.quality [--towns 72] [--seed 2 17] [--tuning] [--cache FOLDER]
 
 Each small town is tracked clean, and then under a sixth of the kinds of damage, at a random severity. Every
 third town is cut from a real clip, if those are at hand. A scene is spoilt if it loses 15 points of MOTA.
@@ -11,6 +11,7 @@ import pickle
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,8 @@ from orbitrack.tables.result import Provenance
 from orbitrack.types import Tracks
 
 SIDE, FRAMES, SPOILT = 192, 48, 15
+SEEDS = 2, 17
+"""The checks were designed on seeds 0 and 1."""
 
 _detector, _card = cache(load_detector), cache(describe)
 
@@ -96,8 +99,8 @@ def scenes(number, seed, kinds):
         yield kind, *damaged(kind, frames, truth, rng.uniform(0.15, 1), rng)
 
 
-def trials(towns, seed, kinds=TUNED + HELD_OUT, model="jdt", folder=None):
-    for number in range(towns):
+def trials(towns, seeds, kinds=TUNED + HELD_OUT, model="jdt", folder=None):
+    for seed, number in product(seeds, range(towns)):
         for kind, *scene in scenes(number, seed, kinds):
             name = getattr(kind, "__name__", kind).replace("_", " ")
             mota, is_marked = track(*scene, model, folder and folder / f"{seed}-{number}-{name}.pickle")
@@ -112,18 +115,18 @@ def print_table(results):
         totals = ["all held out" if trial.is_held_out else "all tuned", "all damaged"]
         for name in trial.kind, *totals * (trial.kind != "clean"):
             groups[name].append((trial.is_spoilt, trial.is_marked))
-    print(f"{'':14}{'scenes':>8}{'spoilt':>8}{'marked':>8}{'others marked':>15}")
+    print(f"{'':16}{'scenes':>8}{'spoilt':>8}{'marked':>8}{'others marked':>15}")
     for name in sorted(groups, key=lambda name: name.startswith("all")):
         spoilt, marked = np.array(groups[name]).T
         print(
-            f"{name:14}{len(spoilt):8}{sum(spoilt):8}{(marked & spoilt).sum():8}{(marked & ~spoilt).sum():15}"
+            f"{name:16}{len(spoilt):8}{sum(spoilt):8}{(marked & spoilt).sum():8}{(marked & ~spoilt).sum():15}"
         )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--towns", type=int, default=72)
-    parser.add_argument("--seed", type=int, default=2, help="the checks were designed on seeds 0 and 1")
+    parser.add_argument("--seed", type=int, nargs="+", default=SEEDS)
     parser.add_argument("--model", default="jdt")
     parser.add_argument("--tuning", action="store_true", help="leave out the held-out kinds")
     parser.add_argument("--cache", type=Path, help="empty it when the model or preprocessing changes")

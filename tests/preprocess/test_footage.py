@@ -109,19 +109,16 @@ def test_the_notes_name_the_damage(spoil, grade, words):
 
 @pytest.fixture(scope="module")
 def trials(shared):
-    """The whole benchmark, since fewer scenes can't tell 95% from 90%."""
-    return list(quality.trials(towns=72, seed=2))
+    """The whole benchmark, since fewer scenes can't tell 95% from 93%."""
+    return list(quality.trials(towns=72, seeds=quality.SEEDS))
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize(
-    "share", [0.9, pytest.param(0.95, marks=pytest.mark.xfail(strict=True, reason="94.8% are marked"))]
-)
-def test_spoilt_scenes_are_marked(trials, share):
+def test_spoilt_scenes_are_marked(trials):
     marks = [trial.is_marked for trial in trials if trial.is_spoilt]
-    assert len(marks) >= 200
-    assert np.mean(marks) >= share
+    assert len(marks) >= 500
+    assert np.mean(marks) >= 0.95
 
 
 @pytest.mark.slow
@@ -139,6 +136,13 @@ def test_the_real_clips_are_good_unless_their_rate_is_misstated(clip):
     row = track(frames[:64], fps=25)[2]
     assert row["quality"] == "doubtful"
     assert "implausible" in row["notes"]
+
+
+@pytest.mark.slow
+def test_the_real_harbour_is_doubtful_because_its_cars_tracks_are_broken(shared):
+    [row] = orbitrack.track(shared / "data" / "harbour", fps=10, device="cpu")[2].to_pylist()
+    assert row["quality"] == "doubtful"
+    assert "start or end inside the view" in row["notes"]
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from orbitrack.types import ASSUMED_GSD, CameraMotion, Detections, Floats, Sampl
 
 OF_THE_IMAGE = "noise", "blur", "haze"
 """The symptoms that are columns of `CameraMotion`. The others are of the tracks."""
-_SAMPLED_FRAMES, _SAMPLED_ROWS, _SAMPLED_SCORES = 12, 1000, 100_000
+_SAMPLED_FRAMES, _SAMPLED_ROWS, _SAMPLED_SCORES = 12, 1000, 20_000
 
 
 class Symptoms(NamedTuple):
@@ -99,9 +99,13 @@ def _inner_ends(tracks: Tracks, frame_count: int, extent: tuple[int, int]) -> in
 
 def _clear_score(tracks: Tracks, labels: Sequence[str]) -> float | None:
     """The score that a quarter of the vehicles' boxes reach. Damage makes even the plainest look odd."""
-    step = 1 + len(tracks) // _SAMPLED_SCORES
-    seen = Tracks.join([part[step * np.flatnonzero(~part.interpolated[::step])] for part in batches(tracks)])
-    scores = seen.score[np.equal(labels, "vehicle")[seen.label]]
+    step, parts = 1 + len(tracks) // _SAMPLED_SCORES, []
+    for part in (batch[::step] for batch in batches(tracks)):
+        parts.append(
+            np.where(np.equal(labels, "vehicle")[part.label], part.score, np.nan)[~part.interpolated]
+        )
+    seen = np.concatenate(parts)
+    scores = seen[np.isfinite(seen)]
     # A stray vehicle or two beside the ships of a harbour say little.
     return float(np.quantile(scores, 0.75)) if len(scores) > 0.75 * len(seen) else None
 
