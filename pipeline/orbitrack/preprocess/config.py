@@ -158,10 +158,10 @@ class Baseline(NamedTuple):
 
 # Written by `python -m benchmarks.symptoms --write`.
 BASELINES = {
-    "noise": Baseline(shift=0.005, mean=-3.9097, slope=0.0, deviation=0.2228),
-    "blur": Baseline(shift=1.0, mean=0.5256, slope=0.0, deviation=0.0432),
-    "haze": Baseline(shift=0.05, mean=-2.9067, slope=0.0, deviation=0.2896),
-    "unlinked": Baseline(shift=0.05, mean=-1.8962, slope=-0.1364, deviation=0.3997),
-    "broken": Baseline(shift=0.005, mean=-5.0192, slope=0.4096, deviation=0.3129),
-    "faint": Baseline(shift=1.0, mean=0.2116, slope=0.0243, deviation=0.0274),
+    "noise": Baseline(shift=0.005, mean=-3.9107, slope=0.0, deviation=0.2258),
+    "blur": Baseline(shift=1.0, mean=0.5255, slope=0.0, deviation=0.0426),
+    "haze": Baseline(shift=0.05, mean=-2.9025, slope=0.0, deviation=0.3106),
+    "unlinked": Baseline(shift=0.05, mean=-2.038, slope=0.1009, deviation=0.4003),
+    "broken": Baseline(shift=0.005, mean=-5.0359, slope=0.4588, deviation=0.3028),
+    "faint": Baseline(shift=1.0, mean=0.2098, slope=0.0288, deviation=0.0272),
 }
