@@ -31,12 +31,16 @@ class AppearanceConfig:
     min_likely_proposal: float = 0.2
     """The same where a craft is likely: on water, where motion points, or near one that was found."""
     neighbourhood: float = 192
+    first_tile: int = 96
+    """The side of what is examined around a proposal. Only the second, deciding look needs a whole TILE."""
     tile_core: int = 24
     """One tile serves every proposal this near its centre."""
     min_first_score: float = 0.3
     """From which a box is examined again."""
     min_score: float = 0.25
     """Of the mean over all of its views."""
+    doubtful_scores: tuple[float, float] = (0.15, 0.7)
+    """If the mean of its first two views lies between these, it gets two more."""
     sure_water: float = 0.7
     """The probability of water under a ship from which its score is left whole."""
     group_margin: float = 0.35
@@ -92,11 +96,11 @@ def _examined(
 ) -> Detections:
     """The boxes near each level's places, in the image's pixels and with their level as their frame."""
     depth = np.repeat(np.arange(len(places), dtype=np.int32), [len(own) for own in places])
-    corners = np.concatenate(places).astype(int) - TILE // 2
-    tiles = [pyramid[own].tile(corner) for own, corner in zip(depth, corners, strict=True)]
+    corners = np.concatenate(places).astype(int) - config.first_tile // 2
+    tiles = [pyramid[own].tile(corner, config.first_tile) for own, corner in zip(depth, corners, strict=True)]
     found = _found_in(network, tiles, config.min_first_score)
     # Further out, a tile shows too little of what surrounds the object.
-    found = found[np.abs(found.centre - TILE / 2).max(1) < config.tile_core + STRIDE]
+    found = found[np.abs(found.centre - config.first_tile / 2).max(1) < config.tile_core + STRIDE]
     found = replace(found, frame=depth[found.frame], centre=found.centre + corners[found.frame])
     found = Detections.join([found[found.frame == own].scaled(2**own) for own in range(len(pyramid))])
     # A ship with no water near it could not reach the least score.
@@ -153,32 +157,51 @@ def _found_in(network: AppearanceNetwork, tiles: list[Tensor], min_score: float)
 def _from_every_side(
     network: AppearanceNetwork, pyramid: list[Level], first: Detections, config: AppearanceConfig
 ) -> Detections:
-    """Each box as the mean over four quarter turns of a tile that is centred on it."""
+    """Each box as the mean over the quarter turns of a tile that is centred on it.
+
+    Two of the four turns are enough where they leave no doubt.
+    """
     level = _level_of(first, len(pyramid), config)
     zoom = 2.0 ** level[:, None]
     corners = (first.centre / zoom).astype(int) - TILE // 2
-    tiles = [pyramid[own].tile(corner) for own, corner in zip(level, corners, strict=True)]
-    found = _found_in(network, [tile.rot90(turns) for tile in tiles for turns in range(4)], 0.05)
-    assert found.body is not None
-    box, turns = np.divmod(found.frame, 4)
-    # A quarter turn of the tile takes x + iy to -i (x + iy), about its middle.
-    apart = ((found.centre - TILE / 2) @ [1, 1j] * 1j**turns).view(float).reshape(-1, 2)
-    size = np.where(turns[:, None] % 2, found.size[:, ::-1], found.size)
-    axis = 2 * found.body[:, 2] + np.pi * turns
-    values = np.column_stack([apart, size, found.body[:, :2], np.cos(axis), np.sin(axis)])
-    expected = first.size[box] / zoom[box]
-    is_same = (np.abs(apart) < expected / 4 + 2).all(1) & (found.label == first.label[box])
-    is_same &= np.abs(np.log(size.max(1) / expected.max(1))) < np.log(2)
-    rows = np.flatnonzero(is_same)[np.argsort(-found.score[is_same], kind="stable")]
-    rows = rows[np.unique(found.frame[rows], return_index=True)[1]]
-    total, mean = np.bincount(box[rows], found.score[rows], len(first)), np.zeros((len(first), 8))
-    np.add.at(mean, box[rows], values[rows] * (found.score[rows] / total[box[rows]])[:, None])
+    tiles = [pyramid[own].tile(corner, TILE) for own, corner in zip(level, corners, strict=True)]
+    expected = replace(first, size=first.size / zoom)
+    # Each box's values, weighted by the scores of its views. The last column is the sum of those.
+    sums, views, doubted = np.zeros((len(first), 9)), np.zeros(len(first)), np.arange(len(first))
+    for turns in (1, 3), (0, 2):  # Opposite turns cancel any bias in position.
+        box, turn = np.repeat(doubted, 2), np.tile(turns, len(doubted))
+        found = _found_in(network, [tiles[i].rot90(int(k)) for i, k in zip(box, turn, strict=True)], 0.05)
+        rows, values = _views_of(expected[box[found.frame]], found, turn[found.frame])
+        np.add.at(sums, box[found.frame[rows]], values * found.score[rows, None])
+        views[doubted] += 2
+        score, (low, high) = sums[:, -1] / views, config.doubtful_scores
+        doubted = np.flatnonzero((score > low) & (score < high))
+    mean = sums / sums[:, -1:].clip(1e-9)
+    body = np.column_stack([mean[:, 4:6] * zoom, np.arctan2(mean[:, 7], mean[:, 6]) / 2])
     return replace(
         first,
         centre=(corners + TILE / 2 + mean[:, :2]) * zoom,
         size=(mean[:, 2:4] * zoom).astype(np.float32),
-        score=(total / 4).astype(np.float32),
-        body=np.column_stack([mean[:, 4:6] * zoom, np.arctan2(mean[:, 7], mean[:, 6]) / 2]).astype(
-            np.float32
-        ),
+        score=score.astype(np.float32),
+        body=body.astype(np.float32),
     )
+
+
+def _views_of(expected: Detections, found: Detections, turns: Integers) -> tuple[Integers, Floats]:
+    """In each turned tile, the best row of `found` that is the box `expected` at its middle, turned back.
+
+    The values are the offset from the middle, the size, the length and width, cos 2θ, sin 2θ and 1.
+    """
+    assert found.body is not None
+    # A quarter turn of the tile takes x + iy to -i (x + iy), about its middle.
+    apart = ((found.centre - TILE / 2) @ [1, 1j] * 1j**turns).view(float).reshape(-1, 2)
+    size, axis = (
+        np.where(turns[:, None] % 2, found.size[:, ::-1], found.size),
+        2 * found.body[:, 2] + np.pi * turns,
+    )
+    is_same = (np.abs(apart) < expected.size / 4 + 2).all(1) & (found.label == expected.label)
+    is_same &= np.abs(np.log(size.max(1) / expected.size.max(1))) < np.log(2)
+    rows = np.flatnonzero(is_same)[np.argsort(-found.score[is_same], kind="stable")]
+    rows = rows[np.unique(found.frame[rows], return_index=True)[1]]
+    values = apart, size, found.body[:, :2], np.cos(axis), np.sin(axis), np.ones(len(found))
+    return rows, np.column_stack(values)[rows]

@@ -114,7 +114,7 @@ class AppearanceNetwork(HBYolo):
     def _body_at(self, predictions: Predictions, image: Tensor, centre: Tensor) -> Tensor:
         """log(length / d), log(width / d) + 1, cos 2θ and sin 2θ, where d is the diagonal of the box."""
         maps = self.body(predictions.pyramid[0]).permute(0, 3, 1, 2)[image]
-        places = (2 * centre / TILE - 1)[:, None, None]
+        places = (2 * centre / (STRIDE * maps.shape[-1]) - 1)[:, None, None]
         return functional.grid_sample(maps, places, padding_mode="border", align_corners=False)[..., 0, 0]
 
     def losses(self, samples: list[Sample], distil: Distil | None = None) -> dict[str, Tensor]:

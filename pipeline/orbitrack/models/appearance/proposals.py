@@ -57,8 +57,8 @@ class Level:
     """The probability of a craft's centre, for each square of STRIDE pixels."""
     water: Floats
 
-    def tile(self, corner: NDArray[np.integer]) -> Tensor:
-        return _part(self.pixels, Window(int(corner[0]), int(corner[1]), TILE, TILE))
+    def tile(self, corner: NDArray[np.integer], side: int) -> Tensor:
+        return _part(self.pixels, Window(int(corner[0]), int(corner[1]), side, side))
 
     def peaks(self, min_score: float, apart: int) -> Floats:
         """(N, 2): the middles of the cells that are local maxima, and not within `apart` of a better one."""

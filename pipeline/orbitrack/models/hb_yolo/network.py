@@ -119,6 +119,7 @@ class HBYolo(DenseNetwork):
         self.whiten = nn.BatchNorm1d(EMBEDDING, affine=False)
         self.grid: Tensor
         self.register_buffer("grid", anchor_grid(size, layout.anchors), persistent=False)
+        self._anchors, self._grids = layout.anchors, dict[tuple[int, torch.device], Tensor]()
 
     def for_inference(self, device: str) -> Self:
         """Also fold the zoom into the first layer, and convolve in integers on a CPU that lacks bfloat16."""
@@ -129,8 +130,6 @@ class HBYolo(DenseNetwork):
             if (layer.kernel_size, layer.stride) == ((3, 3), (2, 2)):
                 first.fold()
                 stem[0], self.zooms = DoublingConv(first, tiling.size), True
-                in_half = (self.grid[:, :2] < tiling.size / 2).all(1)
-                self.register_buffer("half_grid", self.grid[in_half], persistent=False)
         super().for_inference(device)
         if device == "cpu" and fastest_dtype(device) == torch.float32:
             quantised(self)
@@ -162,13 +161,19 @@ class HBYolo(DenseNetwork):
         whitened: Tensor = self.whiten(upper.lerp(lower, down).unflatten(1, (EMBEDDING, -1)).mean(2))
         return whitened
 
+    def _grid_for(self, side: int, device: torch.device) -> Tensor:
+        """At inference it may read tiles that are smaller than those that it learnt from."""
+        if (side, device) not in self._grids:
+            self._grids[side, device] = anchor_grid(side, self._anchors).to(device)
+        return self._grids[side, device]
+
     def find(self, images: Tensor, min_score: float) -> dict[str, Tensor]:
         predictions = self(images)
         raw = predictions.raw
         score = raw[..., OBJECT].sigmoid()
         image, anchor = (score > min_score).nonzero().T
         chosen = raw[image, anchor]
-        grid = self.grid if raw.shape[1] == len(self.grid) else self.get_buffer("half_grid")
+        grid = self._grid_for(4 * predictions.fine.shape[-1], raw.device)
         centre, size = decode(chosen, grid[anchor])
         likelihood, label = chosen[:, CLASSES].softmax(-1).max(-1)
         return {
