@@ -61,4 +61,4 @@ def test_a_block_takes_few_operations_and_waits():
     with counted() as counts:
         assert len(observed(scene, detector, "cpu:0", range(32, 64)).detections)
     assert 200 < counts.operations.total() < 650
-    assert 3 <= counts.waits.total() <= 6
+    assert 2 <= counts.waits.total() <= 3

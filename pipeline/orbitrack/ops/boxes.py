@@ -1,7 +1,6 @@
 """Intersection over union (IoU) and non-maximum suppression (NMS)."""
 
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
@@ -59,25 +58,23 @@ def nms(found: Detections, config: NMSConfig, scale: float = 1.0) -> Detections:
        d < 0.4, or d < 0.7 for a large A.
     4. B is dropped as a part of A if it is small and lies inside a large, confident A.
     """
-    from scipy.spatial import KDTree  # It takes 0.2 s to import, and planning a run needs only the config.
+    # SciPy takes 0.2 s to import, and planning a run needs only the config.
+    from orbitrack.ops.assignment import near_pairs
 
     if not len(found):
         return found
     found, padding = found[np.lexsort((*found.centre.T, -found.score))], config.padding * scale
     radii = np.maximum(found.size / 2, 0.5)
-    reach = 1.1 * radii.max(1) + padding
+    reach = 2**0.5 * (1.1 * radii.max(1) + padding)
     points = np.column_stack([found.centre, found.frame * 4.0 * reach.max()])
-    nearby = KDTree(points, balanced_tree=False).query_ball_point(points, reach, p=np.inf)
-    a, b = (
-        np.repeat(np.arange(len(found)), [len(others) for others in nearby]),
-        np.fromiter(chain(*nearby), np.intp),
-    )
+    a, b = near_pairs(points, reach, points)
+    a, b = a[a != b], b[a != b]
 
     keep = np.ones(len(found), bool)
     if config.max_iou < 1:
         iou = box_iou(found.centre[a], found.size[a] + padding, found.centre[b], found.size[b] + padding)
         pairs = (a < b) & (iou > config.max_iou)
-        for better, worse in zip(a[pairs].tolist(), b[pairs].tolist(), strict=True):
+        for better, worse in sorted(zip(a[pairs].tolist(), b[pairs].tolist(), strict=True)):
             if keep[better]:
                 keep[worse] = False
 

@@ -51,10 +51,15 @@ def in_batches(rows: Tensor, size: int = 1024) -> Sequence[Tensor]:
 
 def to_host(columns: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
     """Columns of equal length as arrays, for which a GPU is waited for only once."""
-    copies = {name: column.to("cpu", non_blocking=True) for name, column in columns.items()}
-    if any(column.is_cuda for column in columns.values()):
+    return all_to_host([columns])[0]
+
+
+def all_to_host(tables: Sequence[Mapping[str, Tensor]]) -> list[dict[str, NDArray[Any]]]:
+    """`to_host` for several tables, with one wait for them all."""
+    copies = [{name: column.to("cpu", non_blocking=True) for name, column in own.items()} for own in tables]
+    if any(column.is_cuda for own in tables for column in own.values()):
         torch.cuda.current_stream().synchronize()
-    return {name: copy.numpy() for name, copy in copies.items()}
+    return [{name: copy.numpy() for name, copy in own.items()} for own in copies]
 
 
 @cache

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from orbitrack.ops.tensors import constant, pays_by_the_operation
+from orbitrack.preprocess.kernels import order_statistics
 
 NOISE_FLOOR = 0.6
 """Grey levels: rounding to bytes leaves about this much."""
@@ -44,12 +46,12 @@ def sort_images(images: Tensor) -> Tensor:
 def quartiles(samples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Along N, of (N, H, W) bytes in which 0 is no data. They are 0 where under three samples have any."""
     if pays_by_the_operation(samples):
-        lower, median, upper = _quartiles_of_sorted(samples.sort(0).values)
+        ranks = constant(_ranks(len(samples)), samples.device)[(samples == 0).sum(0)]
+        lower, median, upper = samples.sort(0).values.gather(0, ranks.movedim(-1, 0))
         return lower, median, upper
-    ordered = sort_images(samples)
-    lower, median, upper = images = ordered[list(_ranks(len(samples))[0])]
-    rows, columns = (ordered[0] == 0).nonzero().T
-    images[:, rows, columns] = _quartiles_of_sorted(ordered[:, rows, columns])
+    tables = np.array(_comparisons(len(samples)), np.intp).reshape(-1, 2), np.array(_ranks(len(samples)))
+    found = order_statistics(np.ascontiguousarray(samples.cpu()), *tables)
+    lower, median, upper = torch.from_numpy(found).to(samples.device)
     return lower, median, upper
 
 
@@ -62,11 +64,6 @@ def _ranks(count: int) -> tuple[tuple[int, ...], ...]:
         else (0, 0, 0)
         for missing in range(count + 1)
     )
-
-
-def _quartiles_of_sorted(ordered: Tensor) -> Tensor:
-    ranks = constant(_ranks(len(ordered)), ordered.device)[(ordered == 0).sum(0)]
-    return ordered.gather(0, ranks.movedim(-1, 0))
 
 
 def enlarged(images: Tensor, factor: int) -> Tensor:

@@ -69,12 +69,13 @@ def warp_to_half(image: NDArray[Any], to_image: Floats, gain: float, bias: float
                 continue
             # The outer half of the last pixel has that pixel's value.
             held_x, held_y = min(max(at_x, 0), width - 1.0001), min(max(at_y, 0), height - 1.0001)
-            column, row, run = int(held_x), int(held_y), 1
+            column, row, run, room = int(held_x), int(held_y), 1, 1
             if held_x == at_x and held_y == at_y:
-                run = min(_steps(at_x - column, slide_x), _steps(at_y - row, slide_y))
-                run = min(run, out.shape[1] - x, (width - column) // 2)
+                room = min(out.shape[1] - x, (width - column) // 2)
+                run = min(_steps(at_x - column, slide_x), _steps(at_y - row, slide_y), room)
             upper, lower, line = image[row, column:], image[row + 1, column:], out[y, x:]
-            for i in range(run):
+            # Whole vectors are quicker than a remainder, and the next run overwrites what is spare.
+            for i in range(min(run + -run % 32, room)):
                 across = float32(held_x - column) + float32(slide_x) * float32(int32(i))
                 down = float32(held_y - row) + float32(slide_y) * float32(int32(i))
                 a, b = float32(upper[2 * i]), float32(upper[2 * i + 1])
@@ -121,3 +122,32 @@ def _halved(sums: NDArray[np.uint16], least: Bytes) -> tuple[NDArray[np.uint16],
     for x in range(len(total)):
         total[x], lowest[x] = sums[2 * x] + sums[2 * x + 1], min(least[2 * x], least[2 * x + 1])
     return total, lowest
+
+
+@njit(cache=True, nogil=True)
+def order_statistics(samples: Bytes, comparisons: NDArray[np.intp], ranks: NDArray[np.intp]) -> Bytes:
+    """(3, H, W): some places of each pixel's sorted samples. `ranks` has a row for each count of zeros.
+
+    A row of every sample is sorted at once by a network of `comparisons`, and stays in the cache meanwhile.
+    """
+    count, height, width = samples.shape
+    found, lines = np.empty((3, height, width), np.uint8), np.empty((count, width), np.uint8)
+    zeros = np.empty(width, np.uint8)
+    for y in range(height):
+        zeros[:] = 0
+        for sample in range(count):
+            for x in range(width):
+                lines[sample, x] = samples[sample, y, x]
+                zeros[x] += samples[sample, y, x] == 0
+        for step in range(len(comparisons)):
+            low, high = lines[comparisons[step, 0]], lines[comparisons[step, 1]]
+            for x in range(width):
+                low[x], high[x] = min(low[x], high[x]), max(low[x], high[x])
+        for place in range(3):
+            usual = lines[ranks[0, place]]
+            for x in range(width):
+                found[place, y, x] = usual[x]
+        for x in range(width):
+            for place in range(3 if zeros[x] else 0):
+                found[place, y, x] = lines[ranks[zeros[x], place], x]
+    return found

@@ -31,6 +31,8 @@ class AppearanceConfig:
     min_likely_proposal: float = 0.2
     """The same where a craft is likely: on water, where motion points, or near one that was found."""
     neighbourhood: float = 192
+    min_neighbour_score: float = 0.5
+    """From which a box makes craft likely in its neighbourhood."""
     first_tile: int = 96
     """The side of what is examined around a proposal. Only the second, deciding look needs a whole TILE."""
     tile_core: int = 24
@@ -76,17 +78,17 @@ def look(
         is_likely |= near.hold(places, config.tile_core) if near else False
         likely.append(places[is_likely])
         weak.append(places[~is_likely])
-    found = _examined(network, pyramid, likely, config)
+    found, waters = _examined(network, pyramid, likely, config), [level.water for level in pyramid]
+    seeds = found[found.score * _water_weight(network, found, waters, config) > config.min_neighbour_score]
     # Most weak proposals are roofs, and examining them all would take three quarters of the time.
     for depth, places in enumerate(weak):
-        centres = found.centre[found.frame == depth] / 2**depth
+        centres = seeds.centre[seeds.frame == depth] / 2**depth
         weak[depth] = places[np.unique(near_pairs(centres, config.neighbourhood, places)[1])]
     first = Detections.join([found, _examined(network, pyramid, weak, config)])
     # Parts of larger boxes stay for now, since the larger ones may not survive.
     first = nms(replace(first, frame=0 * first.frame), replace(_NMS, min_container_score=1))
     second = _from_every_side(network, pyramid, first, config)
-    weight = _water_weight(network, second, [level.water for level in pyramid], config)
-    second = replace(second, score=second.score * weight)
+    second = replace(second, score=second.score * _water_weight(network, second, waters, config))
     second = second[(second.score > config.min_score) & within(whole, second.centre)]
     return Look(nms(_without_groups(second, config), _NMS), pyramid[0].water)
 
@@ -103,9 +105,9 @@ def _examined(
     found = found[np.abs(found.centre - config.first_tile / 2).max(1) < config.tile_core + STRIDE]
     found = replace(found, frame=depth[found.frame], centre=found.centre + corners[found.frame])
     found = Detections.join([found[found.frame == own].scaled(2**own) for own in range(len(pyramid))])
-    # A ship with no water near it could not reach the least score.
+    # A ship with little water near it would not reach the least score.
     waters = [widened(level.water) for level in pyramid]
-    return found[_water_weight(network, found, waters, config) > config.min_score]
+    return found[found.score * _water_weight(network, found, waters, config) > config.min_score]
 
 
 def _level_of(found: Detections, levels: int, config: AppearanceConfig) -> Integers:

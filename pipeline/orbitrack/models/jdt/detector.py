@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from torch import Tensor
 
 from orbitrack.errors import UsageError
 from orbitrack.models.appearance.detector import AppearanceConfig
@@ -21,7 +22,7 @@ from orbitrack.models.jdt.motion import CONTEXT, LEVELS, MIN_FRAMES, PyramidLeve
 from orbitrack.models.jdt.network import SparseCenterNet, SparseNetwork
 from orbitrack.ops.assignment import near_pairs
 from orbitrack.ops.boxes import NMSConfig
-from orbitrack.ops.tensors import to_host
+from orbitrack.ops.tensors import all_to_host
 from orbitrack.preprocess.clips import Clip
 from orbitrack.preprocess.resample import shrink
 from orbitrack.preprocess.stabilise import RegisteredBlock
@@ -130,11 +131,18 @@ class JDT(Model):
         if clip.frame_count < MIN_FRAMES:
             return Detections.none()
         clip = replace(clip, sampling=self.sampling)
-        found = {
-            name: self._detect_with(network, clip)
+        started = {
+            name: self._start(network, clip)
             for name, network in self.networks.items()
             if isinstance(network, SparseNetwork) and network in self.in_use
         }
+        # A GPU is waited for once, for the boxes of every network.
+        tables = all_to_host([columns for columns, _, _ in started.values()])
+        found = {}
+        for (name, (_, factor, corner)), table in zip(started.items(), tables, strict=True):
+            own = Detections(**table) if table else Detections.none()
+            own = own[np.isin(own.frame, clip.frames) & (own.score > self.min_score)]
+            found[name] = own.scaled(factor).shifted(*corner)
         if "fine" in found and "low_rate" in found:
             # The fine level tells small craft from vehicles better, so at low rates it still finds those.
             is_craft = np.isin(self.labels, CRAFT)[found["fine"].label]
@@ -149,7 +157,8 @@ class JDT(Model):
             return found, Detections.none()
         return fuse(self.appearance, self.appearance_config, found, block, footage, self.metres_per_pixel)
 
-    def _detect_with(self, network: SparseNetwork, clip: Clip) -> Detections:
+    def _start(self, network: SparseNetwork, clip: Clip) -> tuple[dict[str, Tensor], int, tuple[int, int]]:
+        """The columns of a network's boxes, and the factor and shift that lead to the clip's pixels."""
         factor = self.downsampling(network)
         # The clip's margin is wide enough for any network. What can't reach the core is left out.
         margin = factor * network.margin(clip)
@@ -158,11 +167,7 @@ class JDT(Model):
             clip = replace(
                 clip, images=shrink(clip.images, factor), core=Window(*(n // factor for n in clip.core))
             )
-        columns = network.find(clip, self.min_score)
-        if columns is None:
-            return Detections.none()
-        found = Detections(**to_host(columns))
-        return found[np.isin(found.frame, clip.frames)].scaled(factor).shifted(*corner)
+        return network.find(clip, self.min_score) or {}, factor, corner
 
 
 def _alignment(found: Detections) -> float:

@@ -128,6 +128,20 @@ def _around(slots: int) -> tuple[Any, ...]:
     return tuple(tuple(map(tuple, table.tolist())) for table in tables)
 
 
+def _with_neighbours(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits with a row for inactive sites, and the tables of `_around`."""
+    padded = functional.pad(logits, (0, 0, 0, 1), value=-torch.inf)
+    return padded, constant(_around(logits.shape[1]), logits.device)
+
+
+def _are_tops(logits: Tensor, sites: Sites) -> Tensor:
+    """Which slots are the highest of their 3x3 pixels. Of equal values argmax takes one, the first."""
+    padded, (tap, its_slot) = _with_neighbours(logits)
+    return (
+        joined([padded[batch][:, tap, its_slot].argmax(2) for batch in in_batches(sites.neighbours(1))]) == 4
+    )
+
+
 def padded_to_crop(clip: Clip) -> Clip:
     """With no data to the right and below, if it is smaller than a training sample."""
     short_y, short_x = (max(CROP - side, 0) for side in clip.images.shape[1:])
@@ -165,7 +179,10 @@ class SparseNetwork(Network):
             self.convolutions[index] = QuantisedRows(layer.get_parameter("weight"), 9)
 
     def find(self, clip: Clip, min_score: float) -> dict[str, Tensor] | None:
-        """The columns of `Detections`, from a clip at its input's resolution. None if nothing changes."""
+        """The columns of `Detections`, from a clip at its input's resolution. None if nothing changes.
+
+        There may be rows under `min_score` too.
+        """
         raise NotImplementedError
 
     def margin(self, clip: Clip) -> int:
@@ -175,16 +192,13 @@ class SparseNetwork(Network):
     @staticmethod
     def peaks(logits: Tensor, sites: Sites, min_score: float) -> tuple[Tensor, Tensor]:
         """The site and slot of each heat value that is high enough, and the highest of its 3x3 pixels."""
-        is_high, neighbours = logits > math.log(min_score / (1 - min_score)), sites.neighbours(1)
-        padded = functional.pad(logits, (0, 0, 0, 1), value=-torch.inf)
-        tap, its_slot = constant(_around(logits.shape[1]), logits.device)
-        # Of equal values argmax takes the first, so a flat top gives one peak.
-        if pays_by_the_operation(logits):  # Every slot is tested, which spares a wait for the high ones.
-            tops = [padded[batch][:, tap, its_slot].argmax(2) for batch in in_batches(neighbours)]
-            site, slot = (is_high & (joined(tops) == 4)).nonzero().T
+        is_high = logits > math.log(min_score / (1 - min_score))
+        if pays_by_the_operation(logits):
+            site, slot = (is_high & _are_tops(logits, sites)).nonzero().T
             return site, slot
         site, slot = is_high.nonzero().T
-        is_peak = padded[neighbours[site[:, None], tap[slot]], its_slot[slot]].argmax(1) == 4
+        padded, (tap, its_slot) = _with_neighbours(logits)
+        is_peak = padded[sites.neighbours(1)[site[:, None], tap[slot]], its_slot[slot]].argmax(1) == 4
         return site[is_peak], slot[is_peak]
 
     def regress(self, features: Tensor, slots: Tensor) -> Regression:
@@ -290,13 +304,19 @@ class SparseCenterNet(SparseNetwork):
         if not len(sites := Sites(active & needed)):
             return None
         logits, features = self(windows.features(sites), sites)
-        site, slot = self.peaks(logits, sites, min_score)
+        if pays_by_the_operation(logits):
+            # Counting the peaks would be a wait. Even full lanes have far fewer of them than of sites.
+            heat, index = logits.where(_are_tops(logits, sites), -torch.inf).flatten().topk(len(sites))
+            site, slot = index // logits.shape[1], index % logits.shape[1]
+        else:
+            site, slot = self.peaks(logits, sites, min_score)
+            heat = logits[site, slot]
         predicted = self.regress(features[site], slot)
         return {
             "frame": (clip.frames.start + sites.window[site] * WINDOW + slot // 4).int(),
             "centre": sites.centres(site, slot) + predicted.offset,
             "size": predicted.log_size.exp(),
-            "score": logits[site, slot].sigmoid(),
+            "score": heat.sigmoid(),
             "label": predicted.label_logits.argmax(1).int(),
             "offset": predicted.displacement,
         }
