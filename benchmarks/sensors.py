@@ -138,6 +138,12 @@ def watermarked(frames, reference):
     return np.stack([(f + opacity * (255 - f)).round().astype(np.uint8) for f in frames]), reference
 
 
+def dusk(frames, reference):
+    """A sixth of the light, in bytes, with a sensor's noise."""
+    noise = 1.5 * np.random.default_rng(0).standard_normal(frames.shape, np.float32)
+    return (frames / np.float32(6) + 3 + noise).round().clip(0, 255).astype(np.uint8), reference
+
+
 def blank_and_repeated(frames, reference):
     frames = frames.copy()
     frames[16], frames[45], frames[70] = 0, 255, frames[69]
@@ -152,6 +158,7 @@ CASES = {
     "12-bit": twelve_bit,
     "unstabilised": unstabilised,
     "flicker": flicker,
+    "dusk": dusk,
     "h264": lambda frames, reference: (through_h264(frames, crf=23), reference),
     "nodata-border": nodata_border,
     "every-2nd": every(2),

@@ -112,10 +112,10 @@ def track_craft(
         for track, confidence in zip(tracks, expit(evidence @ config.confidence), strict=True)
         if confidence >= config.min_confidence
     ]
-    return _without_duplicates(likely)
+    return _without_duplicates(likely, camera.to_first())
 
 
-def _without_duplicates(tracks: list[Tracks]) -> list[Tracks]:
+def _without_duplicates(tracks: list[Tracks], to_first: Floats) -> list[Tracks]:
     """Less each track that mostly shares a body with one that has more score behind it.
 
     Different looks may box one ship with and without its wake, which gives two tracks.
@@ -132,9 +132,21 @@ def _without_duplicates(tracks: list[Tracks]) -> list[Tracks]:
     pairs = np.unique(np.sort([outer[inside], inner[inside]], axis=0), axis=1)
     pairs, shared = np.unique(rows.track_id[pairs], axis=1, return_counts=True)
     support = np.array([track.score.sum() for track in tracks])
+    passes, rests = np.array(
+        [(_travel(track, to_first) > 0.5, not np.any(track.moving)) for track in tracks]
+    ).T
+    # What passes over or beside a craft at rest is something else.
+    shared[(passes[pairs] & rests[pairs[::-1]]).any(0)] = 0
     weaker = np.where(support[pairs[0]] < support[pairs[1]], *pairs)
     dropped = set(weaker[shared > np.bincount(rows.track_id)[weaker] / 2].tolist())
     return [track for index, track in enumerate(tracks) if index not in dropped]
+
+
+def _travel(track: Tracks, to_first: Floats) -> float:
+    """From its first place on the ground to its last, in its own lengths."""
+    assert track.body is not None
+    start, end = transform(to_first[track.frame[[0, -1]]], track.centre[[0, -1]])
+    return float(lengths(end - start) / track.body[0, 0])
 
 
 def _along_and_across(apart: Floats, axis: Floats) -> tuple[Floats, Floats]:

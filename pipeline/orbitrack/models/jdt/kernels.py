@@ -11,10 +11,12 @@ from torch import Tensor
 
 from orbitrack.models.jdt.motion import (
     CONTEXT,
+    DIM,
     END_SHARE,
     FEATURES,
     IMAGES,
     MAJORITY_SHARE,
+    MAX_SLACK,
     WINDOW,
     PyramidLevel,
     Sites,
@@ -95,6 +97,7 @@ def _changed(
     changed, nothing = np.empty((len(rows), height, width), np.bool_), np.zeros((height, width), np.uint8)
     pairs, lines = np.empty((WINDOW - 1, width), np.uint8), np.empty((4, width), np.uint8)
     before, after, top, bottom = lines[0], lines[1], lines[2], lines[3]
+    one = np.float32(1)
     bound, local = np.full(width, np.inf, np.float32), np.empty(width, np.float32)
     for window in range(len(rows)):
         near = [nothing if row == _ABSENT else images[row] for row in rows[window, : WINDOW + 2 * CONTEXT]]
@@ -126,7 +129,8 @@ def _changed(
                 high = max(level, at_end, min(first, last)) if transient else level
                 change = max(np.float32(top[x]) - high, low - np.float32(bottom[x]))
                 usual = np.float32(2) * local[x] + min(np.float32(spread[x]), np.float32(3) * local[x])
-                flags[x] = (change > usual * np.float32(threshold / 3) + np.float32(0.5)) & (ground[x] > 0)
+                slack = min(np.float32(ground[x]) * np.float32(1 / DIM) - one, np.float32(MAX_SLACK))
+                flags[x] = (change > max(usual * np.float32(threshold / 3) + slack, one)) & (ground[x] > 0)
     return changed
 
 

@@ -26,8 +26,10 @@ IMAGES = WINDOW + 2 * CONTEXT + len(FAR)
 FEATURES = 4 * (IMAGES + 2)
 MIN_FRAMES = 5
 """The shortest scene that gives a background."""
-MAJORITY_SHARE = 0.6
+MAJORITY_SHARE = 0.5
 """Of a level's threshold. Noise passes so low a one in scattered pixels, and a faint car in a patch."""
+DIM, MAX_SLACK = 24, 1.5
+"""Grey levels. A car's contrast falls with the light, so on dark ground the mask asks for less."""
 END_SHARE = 1 / 3
 """How much of the brightness at a scene's end is taken for ground, since codecs treat those frames worst."""
 
@@ -106,12 +108,12 @@ class TemporalWindows:
 
         With m the mean of two consecutive frames and b the background's median, a pixel changes if
 
-            max |m - b| > MAJORITY_SHARE gate_threshold (2 noise + min(IQR, 3 noise)) / 3 + 0.5
+            max |m - b| > MAJORITY_SHARE gate_threshold (2 noise + min(IQR, 3 noise)) / 3 + slack
 
-        over the window, and it counts if most of its 3x3 pixels do. The IQR term asks more of pixels that
-        flicker, as edges do. At full resolution b widens to any brightness that is there both before and
-        after the window, so that leaning buildings and cloud are left out. The coarse level looks for just
-        such slow change.
+        over the window, where slack = min(b / DIM - 1, MAX_SLACK), and the whole is at least 1. It counts if
+        most of its 3x3 pixels change. The IQR term asks more of pixels that flicker, as edges do. At full
+        resolution b widens to any brightness that is there both before and after the window, so that leaning
+        buildings and cloud are left out. The coarse level looks for just such slow change.
         """
         threshold, transient = MAJORITY_SHARE * level.gate_threshold, level.shrink == 1
         batches = zip(in_batches(self.layers, 1), in_batches(self.noise, 1), strict=True)
@@ -140,7 +142,11 @@ class TemporalWindows:
             noise = torch.minimum(noise, _noise_bound(near[CONTEXT + 1 : CONTEXT + 4]))
         change = torch.maximum(pairs.amax(0) - high, low - pairs.amin(0)) * median.clamp(max=1)
         noise = enlarged(noise, 2)
-        changed: Tensor = change > (2 * noise + torch.minimum(iqr, 3 * noise)) * (threshold / 3) + 0.5
+        usual, slack = (
+            2 * noise + torch.minimum(iqr, 3 * noise),
+            (median * (1 / DIM) - 1).clamp_(max=MAX_SLACK),
+        )
+        changed: Tensor = change > (usual * (threshold / 3) + slack).clamp_(min=1)
         return changed
 
     def features(self, sites: "Sites") -> Tensor:
