@@ -158,10 +158,10 @@ class Baseline(NamedTuple):
 
 # Written by `python -m benchmarks.symptoms --write`.
 BASELINES = {
-    "noise": Baseline(shift=0.005, mean=-3.9107, slope=0.0, deviation=0.2258),
-    "blur": Baseline(shift=1.0, mean=0.5255, slope=0.0, deviation=0.0426),
-    "haze": Baseline(shift=0.05, mean=-2.9025, slope=0.0, deviation=0.3106),
-    "unlinked": Baseline(shift=0.05, mean=-2.038, slope=0.1009, deviation=0.4003),
-    "broken": Baseline(shift=0.005, mean=-5.0359, slope=0.4588, deviation=0.3028),
-    "faint": Baseline(shift=1.0, mean=0.2098, slope=0.0288, deviation=0.0272),
+    "noise": Baseline(shift=0.005, mean=-3.9098, slope=0.0, deviation=0.2281),
+    "blur": Baseline(shift=1.0, mean=0.5256, slope=0.0, deviation=0.0429),
+    "haze": Baseline(shift=0.05, mean=-2.8989, slope=0.0, deviation=0.3161),
+    "unlinked": Baseline(shift=0.05, mean=-2.0457, slope=0.0895, deviation=0.3952),
+    "broken": Baseline(shift=0.005, mean=-5.0601, slope=0.5081, deviation=0.3014),
+    "faint": Baseline(shift=1.0, mean=0.2091, slope=0.0309, deviation=0.0272),
 }
