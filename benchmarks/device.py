@@ -46,7 +46,7 @@ from orbitrack.ops import tensors
 from orbitrack.preprocess.blocks import BLOCK, blocks_covering
 from orbitrack.preprocess.clips import Clip, Detector
 from orbitrack.preprocess.prefetch import PrefetchBuffer
-from orbitrack.preprocess.registration import Resolution
+from orbitrack.preprocess.registration import Registrar, Resolution
 from orbitrack.preprocess.shots import align_block
 from orbitrack.preprocess.stabilise import cell_size, frames_needed
 from orbitrack.simulation.scene import simulate
@@ -203,13 +203,15 @@ def host(bench: Bench) -> None:
     for _ in range(bench.passes):
         with closing(PrefetchBuffer(scene, list(needs.values()), whole, cell, "cpu")) as buffer:
             for block, numbers in needs.items():
-                with timed("decoding and smoothing"):
+                with timed("reading"):
                     if block.start:
                         buffer.advance()
                     buffer.fill()
                 with timed("registration"):
                     frames = {number: buffer.mosaic(number) for number in numbers}
-                    align_block(frames, block, buffer.regions, Resolution(cell, 1.0))
+                    align_block(
+                        Registrar(frames, buffer.regions, Resolution(cell, 1.0), buffer.survey), block
+                    )
         with timed("linking"):
             associate(seen, sampling=scene.sampling)
     print(", ".join(f"{part} {1000 * each:.2f}" for part, each in seconds.items()), end=": ")

@@ -14,7 +14,7 @@ from orbitrack.ops.affine import corners, lengths, translation
 from orbitrack.preprocess.blocks import blocks_covering
 from orbitrack.preprocess.masks import prepare
 from orbitrack.preprocess.regions import Regions
-from orbitrack.preprocess.registration import Resolution
+from orbitrack.preprocess.registration import Registrar, Resolution
 from orbitrack.preprocess.shots import align_block
 from orbitrack.simulation.conditions import Conditions
 from orbitrack.simulation.scene import simulate
@@ -65,7 +65,7 @@ def own_maps(prepared, resolution):
     regions, parts = Regions(*prepared[0].pixels.shape[::-1]), []
     for block in blocks_covering(range(len(prepared)), len(prepared)):
         frames = {number: prepared[number] for number in range(max(block.start - 1, 0), block.stop)}
-        parts += [shot.camera for shot in align_block(frames, block, regions, resolution)]
+        parts += [shot.camera for shot in align_block(Registrar(frames, regions, resolution), block)]
     return CameraMotion.join(parts).to_previous[1:]
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from orbitrack.preprocess.blocks import BLOCK
 from orbitrack.preprocess.masks import PreparedFrame, prepare
+from orbitrack.preprocess.radiometry import Survey
 from orbitrack.preprocess.regions import Regions
 from orbitrack.preprocess.resample import Uploaded, placed
 from orbitrack.types import Footage, Frame, Window
@@ -84,6 +85,7 @@ class _Spilled(NamedTuple):
 class _Held(NamedTuple):
     frame: PreparedFrame | Uploaded | _Spilled
     mosaic: PreparedFrame | _Spilled
+    survey: Survey
     nbytes: int
     """In memory."""
 
@@ -163,10 +165,11 @@ class PrefetchBuffer:
 
     def _hold(self, frame: PreparedFrame, mosaic: PreparedFrame) -> _Held:
         nbytes = frame.nbytes + (0 if mosaic is frame else mosaic.nbytes)
+        survey = Survey.of(mosaic)  # Once, while the frame is still in the processor's cache.
         if nbytes + sum(held.nbytes for held in self._held.values()) <= MEMORY_BYTES:
-            return _Held(placed(frame, self._device), mosaic, nbytes)
+            return _Held(placed(frame, self._device), mosaic, survey, nbytes)
         spilled = self._spill(frame)
-        return _Held(spilled, spilled if mosaic is frame else self._spill(mosaic), 0)
+        return _Held(spilled, spilled if mosaic is frame else self._spill(mosaic), survey, 0)
 
     def _spill(self, frame: PreparedFrame) -> _Spilled:
         put = self._spill_file.put
@@ -183,6 +186,9 @@ class PrefetchBuffer:
     def mosaic(self, number: int) -> PreparedFrame:
         held = self._held[number].mosaic
         return self._restored(held) if isinstance(held, _Spilled) else held
+
+    def survey(self, number: int) -> Survey:
+        return self._held[number].survey
 
     def _drop(self, number: int) -> None:
         parts = self._held.pop(number)[:2]

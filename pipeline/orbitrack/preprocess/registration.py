@@ -7,7 +7,7 @@ another. So a bad frame costs only itself.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -58,9 +58,18 @@ class Chain:
 class Registrar:
     """Registers some frames of one scene, given by number. Blank frames are passed over."""
 
-    def __init__(self, frames: Mapping[int, PreparedFrame], regions: Regions, resolution: Resolution) -> None:
+    def __init__(
+        self,
+        frames: Mapping[int, PreparedFrame],
+        regions: Regions,
+        resolution: Resolution,
+        survey: Callable[[int], Survey] | None = None,
+    ) -> None:
+        """`survey` gives each frame's, if those are already made."""
         self.regions, self.resolution = regions, resolution
-        self.surveys = {number: Survey.of(frames[number]) for number in sorted(frames)}
+        self.surveys = {
+            number: survey(number) if survey else Survey.of(frames[number]) for number in sorted(frames)
+        }
         self.shown = [number for number, survey in self.surveys.items() if not survey.is_blank]
         self.frames, self._frames = frames, dict(frames)
         """As given, and as matched: without whiteouts, on which only an overlay could match."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from orbitrack.ops.affine import interpolated
 from orbitrack.preprocess.config import CLOUD
-from orbitrack.preprocess.masks import PreparedFrame
 from orbitrack.preprocess.radiometry import (
     CELLS,
     Exposure,
@@ -19,8 +18,7 @@ from orbitrack.preprocess.radiometry import (
     measure_change,
     meter,
 )
-from orbitrack.preprocess.regions import Regions
-from orbitrack.preprocess.registration import Chain, Registrar, Resolution
+from orbitrack.preprocess.registration import Chain, Registrar
 from orbitrack.preprocess.sea import guess_motion
 from orbitrack.types import CameraMotion, Floats
 
@@ -48,11 +46,8 @@ class Shot:
         return sum(self.haze.get(number, 0) for number in self.frames) > CLOUD.least_hazy * len(self.frames)
 
 
-def align_block(
-    frames: Mapping[int, PreparedFrame], block: range, regions: Regions, resolution: Resolution
-) -> list[Shot]:
-    """The shots of a block, in order. `frames` also holds those around it that the detector needs."""
-    registrar = Registrar(frames, regions, resolution)
+def align_block(registrar: Registrar, block: range) -> list[Shot]:
+    """The shots of a block, in order. `registrar` also holds the frames around it that the detector needs."""
     chains = registrar.chains(block)
     seen = _ground_seen(registrar, chains)
     chains += _open_water(registrar, chains, block, seen)

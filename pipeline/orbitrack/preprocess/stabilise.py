@@ -15,7 +15,7 @@ from orbitrack.preprocess.config import CLOUD, REGISTRATION
 from orbitrack.preprocess.haze import remove_haze
 from orbitrack.preprocess.overlays import Overlay, samples_for_overlay
 from orbitrack.preprocess.prefetch import PrefetchBuffer
-from orbitrack.preprocess.registration import Resolution
+from orbitrack.preprocess.registration import Registrar, Resolution
 from orbitrack.preprocess.resample import Warp, on_host, placed, resampled
 from orbitrack.preprocess.shots import Shot, align_block
 from orbitrack.preprocess.tiling import aligned, downsampling
@@ -91,7 +91,10 @@ def register(
     with closing(PrefetchBuffer(footage, list(needs.values()), read, cell, device)) as buffer:
         for block, numbers in needs.items():
             buffer.fill()
-            shots = align_block({n: buffer.mosaic(n) for n in numbers}, block, buffer.regions, resolution)
+            shots = align_block(
+                Registrar({n: buffer.mosaic(n) for n in numbers}, buffer.regions, resolution, buffer.survey),
+                block,
+            )
             for shot in shots:
                 area, to_key = _grid(shot, whole, read, cell)
                 to_read = {n: translation(-read.left, -read.top) @ m for n, m in shot.to_frames.items()}

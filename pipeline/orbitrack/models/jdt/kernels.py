@@ -36,8 +36,8 @@ class FusedWindows:
     def __init__(self, clip: Clip, level: PyramidLevel) -> None:
         rows = {number: row for row, number in enumerate(clip.numbers)}
         sampled, windows = level.frames_read(clip.frames, clip.frames, clip.frame_count)
-        background = Background.of(clip.images[[rows[number] for number in sampled]])
         self._images = np.ascontiguousarray(clip.images.numpy())
+        background = Background.of(torch.from_numpy(self._images[[rows[number] for number in sampled]]))
         self._rows = np.array([[rows.get(number, _ABSENT) for number in window] for window in windows])
         self._median, self._iqr = background.median.numpy(), background.iqr.numpy()
         self._noise, self._brightness = background.noise.numpy(), background.brightness.numpy()

@@ -26,11 +26,11 @@ IMAGES = WINDOW + 2 * CONTEXT + len(FAR)
 FEATURES = 4 * (IMAGES + 2)
 MIN_FRAMES = 5
 """The shortest scene that gives a background."""
-MAJORITY_SHARE = 0.5
+MAJORITY_SHARE = 0.52
 """Of a level's threshold. Noise passes so low a one in scattered pixels, and a faint car in a patch."""
 DIM, MAX_SLACK = 24, 1.5
 """Grey levels. A car's contrast falls with the light, so on dark ground the mask asks for less."""
-END_SHARE = 1 / 3
+END_SHARE = 0.5
 """How much of the brightness at a scene's end is taken for ground, since codecs treat those frames worst."""
 
 
