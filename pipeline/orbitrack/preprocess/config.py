@@ -158,10 +158,10 @@ class Baseline(NamedTuple):
 
 # Written by `python -m benchmarks.symptoms --write`.
 BASELINES = {
-    "noise": Baseline(shift=0.005, mean=-3.9098, slope=0.0, deviation=0.2281),
-    "blur": Baseline(shift=1.0, mean=0.5256, slope=0.0, deviation=0.0429),
-    "haze": Baseline(shift=0.05, mean=-2.8989, slope=0.0, deviation=0.3161),
-    "unlinked": Baseline(shift=0.05, mean=-2.0457, slope=0.0895, deviation=0.3952),
-    "broken": Baseline(shift=0.005, mean=-5.0601, slope=0.5081, deviation=0.3014),
-    "faint": Baseline(shift=1.0, mean=0.2091, slope=0.0309, deviation=0.0272),
+    "noise": Baseline(shift=0.005, mean=-3.9112, slope=0.0, deviation=0.2205),
+    "blur": Baseline(shift=1.0, mean=0.5255, slope=0.0, deviation=0.0428),
+    "haze": Baseline(shift=0.05, mean=-2.9081, slope=0.0, deviation=0.2892),
+    "unlinked": Baseline(shift=0.05, mean=-2.0409, slope=0.0283, deviation=0.3965),
+    "broken": Baseline(shift=0.005, mean=-4.9858, slope=0.3608, deviation=0.3013),
+    "faint": Baseline(shift=1.0, mean=0.2094, slope=0.028, deviation=0.027),
 }
