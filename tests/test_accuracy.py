@@ -37,7 +37,7 @@ def test_the_real_clips_with_no_flags(shared, tmp_path):
 @pytest.mark.parametrize(
     "case",
     [
-        *("12-bit", "unstabilised", "flicker", "dusk", "h264", "half-metre", "watermark"),
+        *("12-bit", "unstabilised", "flicker", "dusk", "nodata-border", "h264", "half-metre", "watermark"),
         pytest.param(
             "quarter-turn",
             marks=pytest.mark.xfail(strict=True, reason="a house at the edge passes for a parked aircraft"),

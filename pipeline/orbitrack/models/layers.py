@@ -5,7 +5,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils import fuse_conv_bn_eval
+from torch.nn.utils import fuse_conv_bn_weights
 
 
 class Foldable(nn.Module):
@@ -31,7 +31,12 @@ class Conv(Foldable):
 
     def fold(self) -> None:
         if isinstance(self.norm, nn.BatchNorm2d):
-            self.convolution, self.norm = fuse_conv_bn_eval(self.convolution, self.norm), nn.Identity()
+            layer, norm = self.convolution, self.norm
+            mean, variance = map(norm.get_buffer, ("running_mean", "running_var"))
+            layer.weight, layer.bias = fuse_conv_bn_weights(
+                layer.weight, None, mean, variance, norm.eps, norm.weight, norm.bias
+            )
+            self.norm = nn.Identity()
 
 
 class DoublingConv(nn.Module):

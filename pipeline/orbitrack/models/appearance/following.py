@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orbitrack.ops.affine import grown, lengths
-from orbitrack.ops.assignment import linear_assignment, near_pairs
+from orbitrack.ops.assignment import greedy_match, near_pairs
 from orbitrack.ops.boxes import box_iou
 from orbitrack.preprocess.clips import Clip
 from orbitrack.types import Detections, Floats, Integers, Window
@@ -54,7 +54,8 @@ def same_objects(found: Detections, motion: Detections, frame: int) -> tuple[Int
     own, other = near_pairs(found.centre, found.size.max(1) / 2, motion.centre[rows])
     other = rows[other]
     iou = box_iou(found.centre[own], found.size[own], motion.centre[other], motion.size[other])
-    pairs = linear_assignment(own, other, iou - MIN_IOU)
+    order = np.argsort(-iou, kind="stable")[: np.count_nonzero(iou > MIN_IOU)]
+    pairs = order[greedy_match(own[order], other[order])]
     return own[pairs], other[pairs]
 
 

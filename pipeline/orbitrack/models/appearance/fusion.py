@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 
 from orbitrack.models.appearance.detector import AppearanceConfig, look
 from orbitrack.models.appearance.following import followed, same_objects
-from orbitrack.models.appearance.network import TILE, AppearanceNetwork
+from orbitrack.models.appearance.network import NO_DATA, TILE, AppearanceNetwork
 from orbitrack.models.appearance.proposals import LEVELS, Cues
 from orbitrack.ops.affine import corners, grown, scaling, translation
 from orbitrack.ops.boxes import warped
 from orbitrack.preprocess.colour import colour_bytes
+from orbitrack.preprocess.masks import prepare
 from orbitrack.preprocess.stabilise import RegisteredBlock
 from orbitrack.trackers.craft import is_surveyed
-from orbitrack.types import Detections, Floats, Footage, Window
+from orbitrack.types import Detections, Floats, Footage, Frame, Window
 
 MIN_CUE_SCORE, MIN_CUE_SHARE = 0.35, 0.25
 """Motion calls for a look if it finds craft with this score in this share of a block's frames."""
@@ -94,10 +95,16 @@ def _colour_image(
         0,
         Window(0, 0, footage.width, footage.height),
     )
-    image = colour_bytes(next(footage.read_colour([frame], window)))
+    image = _with_nodata_marked(next(footage.read_colour([frame], window)))
     if shrink > 1 and min(image.shape[:2]) >= shrink:
         image = np.asarray(
             cv2.resize(image, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA), np.uint8
         )
         return image, scaling(1 / shrink) @ translation(-window.left, -window.top) @ to_frame
     return image, translation(-window.left, -window.top) @ to_frame
+
+
+def _with_nodata_marked(frame: Frame) -> NDArray[np.uint8]:
+    """In bytes. A black border would pass for water, and a roof beside it for a moored ship."""
+    image, valid = colour_bytes(frame), prepare(Frame(frame.pixels[..., 1], frame.valid), 1).valid
+    return image if valid is None else np.where(valid[..., None], image, np.array(NO_DATA, np.uint8))
