@@ -98,6 +98,9 @@ def _prepare_to_finish(pipe: Connection) -> None:
 def _tune_process() -> None:
     # The executors limit OpenMP to one thread. OpenCV has a pool of its own.
     os.environ["OPENCV_FOR_THREADS_NUM"] = "1"
+    # On a busy core, the reading and the detecting thread then take longer turns, and keep the cache.
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     # At the usual pace, collecting garbage takes a third of the time that importing torch and Numba does.
     gc.set_threshold(50_000)
     # glibc returns image-sized blocks to the kernel at once, and faulting them in again is slow.

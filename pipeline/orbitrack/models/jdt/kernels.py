@@ -69,6 +69,48 @@ def _past_end(beside: Bytes, past: Bytes, outer: Bytes, inner: Bytes) -> None:
 
 
 @njit(cache=True, nogil=True)
+def _at_end(earlier: Bytes, later: Bytes, before: Bytes, after: Bytes, out: Bytes) -> None:
+    """The pair on the side where the frame beside the window has no data. Elsewhere 255, which no pair is."""
+    for x in range(len(out)):
+        first, last, has_later = before[x], after[x], later[x] > 0
+        out[x] = (np.uint8(255) if has_later else last) if earlier[x] else first
+
+
+@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+def _limits(
+    noise: NDArray[np.float32], iqr: Bytes, median: Bytes, factor: np.float32, out: NDArray[np.float32]
+) -> None:
+    """The change that each pixel must exceed. None does where the median has no data."""
+    for x in range(len(out)):
+        usual = np.float32(2) * noise[x] + min(np.float32(iqr[x]), np.float32(3) * noise[x])
+        slack = min(np.float32(median[x]) * np.float32(1 / DIM) - np.float32(1), np.float32(MAX_SLACK))
+        out[x] = max(usual * factor + slack, np.float32(1) if median[x] else np.float32(256))
+
+
+@njit(cache=True, nogil=True, fastmath={"nnan", "nsz"})
+def _exceeds(
+    top: Bytes,
+    bottom: Bytes,
+    median: Bytes,
+    before: Bytes,
+    after: Bytes,
+    end: Bytes,
+    limits: NDArray[np.float32],
+    out: NDArray[np.bool_],
+) -> None:
+    for x in range(len(out)):
+        level, first, last = (
+            np.float32(median[x]) - np.float32(0.5),
+            np.float32(before[x]),
+            np.float32(after[x]),
+        )
+        share = np.float32(END_SHARE) if end[x] < 255 else np.float32(0)
+        at_end = (np.float32(end[x]) - level) * share + level
+        low, high = min(min(level, at_end), max(first, last)), max(max(level, at_end), min(first, last))
+        out[x] = max(np.float32(top[x]) - high, low - np.float32(bottom[x])) > limits[x]
+
+
+@njit(cache=True, nogil=True)
 def _noise_bound(one: Bytes, two: Bytes, three: Bytes, out: NDArray[np.float32]) -> None:
     """For a band of eight rows."""
     ranges = np.zeros(len(out), np.int16)
@@ -77,8 +119,12 @@ def _noise_bound(one: Bytes, two: Bytes, three: Bytes, out: NDArray[np.float32])
             ranges[x] += np.uint8(
                 max(one[y, x], two[y, x], three[y, x]) - min(one[y, x], two[y, x], three[y, x])
             )
-    for x in range(0, len(out), 8):
-        out[x : x + 8] = np.float32(ranges[x : x + 8].sum() / 64) + np.float32(2 * NOISE_FLOOR)
+    for square in range(len(out) // 8):
+        total = 0
+        for x in range(8):
+            total += ranges[8 * square + x]
+        for x in range(8):
+            out[8 * square + x] = np.float32(total / 64) + np.float32(2 * NOISE_FLOOR)
 
 
 @njit(cache=True, nogil=True)
@@ -91,14 +137,15 @@ def _changed(
     threshold: float,
     transient: bool,
 ) -> NDArray[np.bool_]:
-    """See `TemporalWindows.motion_mask`. Each step is a loop over one row, which Numba vectorises."""
+    """See `TemporalWindows.motion_mask`. Each step is a simple loop over one row, which Numba vectorises."""
     height, width = median.shape
     assert not (transient and height % 8)
     changed, nothing = np.empty((len(rows), height, width), np.bool_), np.zeros((height, width), np.uint8)
-    pairs, lines = np.empty((WINDOW - 1, width), np.uint8), np.empty((4, width), np.uint8)
-    before, after, top, bottom = lines[0], lines[1], lines[2], lines[3]
-    one = np.float32(1)
-    bound, local = np.full(width, np.inf, np.float32), np.empty(width, np.float32)
+    pairs, lines = np.empty((WINDOW - 1, width), np.uint8), np.empty((5, width), np.uint8)
+    before, after, end, top, bottom = lines[0], lines[1], lines[2], lines[3], lines[4]
+    before[:], after[:], end[:] = 0, 255, 255  # These widen nothing.
+    bound = np.full(width, 1e9, np.float32)
+    local, limits = np.empty_like(bound), np.empty_like(bound)
     for window in range(len(rows)):
         near = [nothing if row == _ABSENT else images[row] for row in rows[window, : WINDOW + 2 * CONTEXT]]
         for y in range(height):
@@ -107,7 +154,7 @@ def _changed(
             if y % 4 == 0:  # The noise is the same over four rows.
                 for x in range(width):
                     local[x] = min(noise[y // 2, x // 2], bound[x])
-            ground, spread, flags = median[y], iqr[y], changed[window, y]
+            ground, flags = median[y], changed[window, y]
             for pair in range(WINDOW - 1):
                 _pair_mean(near[CONTEXT + pair][y], near[CONTEXT + pair + 1][y], ground, pairs[pair])
             if transient:
@@ -115,22 +162,13 @@ def _changed(
                 _pair_mean(near[-2][y], near[-1][y], ground, after)
                 _past_end(near[CONTEXT - 1][y], before, pairs[0], pairs[1])
                 _past_end(near[-CONTEXT][y], after, pairs[-1], pairs[-2])
+                _at_end(near[CONTEXT - 1][y], near[-CONTEXT][y], before, after, end)
             top[:], bottom[:] = 0, 255
-            earlier, later = near[CONTEXT - 1][y], near[-CONTEXT][y]
             for pair in range(WINDOW - 1):
                 for x in range(width):
                     top[x], bottom[x] = max(top[x], pairs[pair, x]), min(bottom[x], pairs[pair, x])
-            for x in range(width):
-                level = np.float32(ground[x]) - np.float32(0.5)
-                first, last = np.float32(before[x]), np.float32(after[x])
-                share = np.float32(END_SHARE) if min(earlier[x], later[x]) == 0 else np.float32(0)
-                at_end = ((last if earlier[x] else first) - level) * share + level
-                low = min(level, at_end, max(first, last)) if transient else level
-                high = max(level, at_end, min(first, last)) if transient else level
-                change = max(np.float32(top[x]) - high, low - np.float32(bottom[x]))
-                usual = np.float32(2) * local[x] + min(np.float32(spread[x]), np.float32(3) * local[x])
-                slack = min(np.float32(ground[x]) * np.float32(1 / DIM) - one, np.float32(MAX_SLACK))
-                flags[x] = (change > max(usual * np.float32(threshold / 3) + slack, one)) & (ground[x] > 0)
+            _limits(local, iqr[y], ground, np.float32(threshold / 3), limits)
+            _exceeds(top, bottom, ground, before, after, end, limits, flags)
     return changed
 
 
