@@ -86,10 +86,8 @@ def _convolve(
     out: NDArray[np.float32],
 ) -> None:
     # Row `tap * _BLOCK + square` of these two belongs to one of a square's 16 products.
-    inputs, sums = (
-        np.zeros((16 * _BLOCK, rows.shape[1]), np.int16),
-        np.empty((16 * _BLOCK, out.shape[1]), np.float32),
-    )
+    inputs = np.zeros((16 * _BLOCK, rows.shape[1]), np.int16)
+    sums = np.empty((16 * _BLOCK, out.shape[1]), np.float32)
     tops, scales = magnitudes(rows), np.zeros(_BLOCK, np.float32)
     pairs = np.repeat(np.arange(_BLOCK), 2).reshape(-1, 2)
     for first in range(0, len(squares), _BLOCK):
@@ -116,10 +114,8 @@ def _convolve(
         for square in range(block):
             for column in range(0, out.shape[1], LANES):
                 e, f = _output_line(sums, square, column), _output_line(sums, 4 * _BLOCK + square, column)
-                g, h = (
-                    _output_line(sums, 8 * _BLOCK + square, column),
-                    _output_line(sums, 12 * _BLOCK + square, column),
-                )
+                g = _output_line(sums, 8 * _BLOCK + square, column)
+                h = _output_line(sums, 12 * _BLOCK + square, column)
                 values = e[0] + f[0] + g[0], e[1] + f[1] + g[1], f[0] - g[0] - h[0], f[1] - g[1] - h[1]
                 for pixel in range(4):
                     row = squares[first + square, 5 + pixel // 2 * 4 + pixel % 2]

@@ -197,10 +197,8 @@ def _views_of(expected: Detections, found: Detections, turns: Integers) -> tuple
     assert found.body is not None
     # A quarter turn of the tile takes x + iy to -i (x + iy), about its middle.
     apart = ((found.centre - TILE / 2) @ [1, 1j] * 1j**turns).view(float).reshape(-1, 2)
-    size, axis = (
-        np.where(turns[:, None] % 2, found.size[:, ::-1], found.size),
-        2 * found.body[:, 2] + np.pi * turns,
-    )
+    size = np.where(turns[:, None] % 2, found.size[:, ::-1], found.size)
+    axis = 2 * found.body[:, 2] + np.pi * turns
     is_same = (np.abs(apart) < expected.size / 4 + 2).all(1) & (found.label == expected.label)
     is_same &= np.abs(np.log(size.max(1) / expected.size.max(1))) < np.log(2)
     rows = np.flatnonzero(is_same)[np.argsort(-found.score[is_same], kind="stable")]

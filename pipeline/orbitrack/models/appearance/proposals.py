@@ -117,10 +117,8 @@ def _part(pixels: Tensor, window: Window) -> Tensor:
 def _maps(network: AppearanceNetwork, pixels: Tensor, cues: Cues | None) -> Floats:
     """(2, H/8, W/8): the probabilities of a craft's centre and of water."""
     height, width = (side + -side % (2 * STRIDE) for side in pixels.shape[:2])
-    maps, whole = (
-        pixels.new_zeros(2, height // STRIDE, width // STRIDE, dtype=torch.float32),
-        Window(0, 0, width, height),
-    )
+    maps = torch.zeros(2, height // STRIDE, width // STRIDE, device=pixels.device)
+    whole = Window(0, 0, width, height)
     for part in cut(whole, _PART):
         # A box may be centred a quarter of a tile from its proposal, and needs the water there.
         core = cues.bounds(part, cues.reach + TILE // 4 + STRIDE) if cues else part

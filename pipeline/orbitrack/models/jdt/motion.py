@@ -142,10 +142,8 @@ class TemporalWindows:
             noise = torch.minimum(noise, _noise_bound(near[CONTEXT + 1 : CONTEXT + 4]))
         change = torch.maximum(pairs.amax(0) - high, low - pairs.amin(0)) * median.clamp(max=1)
         noise = enlarged(noise, 2)
-        usual, slack = (
-            2 * noise + torch.minimum(iqr, 3 * noise),
-            (median * (1 / DIM) - 1).clamp_(max=MAX_SLACK),
-        )
+        usual = 2 * noise + torch.minimum(iqr, 3 * noise)
+        slack = (median * (1 / DIM) - 1).clamp_(max=MAX_SLACK)
         changed: Tensor = change > (usual * (threshold / 3) + slack).clamp_(min=1)
         return changed
 
