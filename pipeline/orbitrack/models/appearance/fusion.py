@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from orbitrack.models.appearance.detector import AppearanceConfig, look
 from orbitrack.models.appearance.following import followed, same_objects
-from orbitrack.models.appearance.network import NO_DATA, TILE, AppearanceNetwork
+from orbitrack.models.appearance.network import NO_DATA, STRIDE, TILE, AppearanceNetwork
 from orbitrack.models.appearance.proposals import LEVELS, Cues
 from orbitrack.ops.affine import corners, grown, scaling, translation
 from orbitrack.ops.boxes import warped
@@ -107,4 +107,8 @@ def _colour_image(
 def _with_nodata_marked(frame: Frame) -> NDArray[np.uint8]:
     """In bytes. A black border would pass for water, and a roof beside it for a moored ship."""
     image, valid = colour_bytes(frame), prepare(Frame(frame.pixels[..., 1], frame.valid), 1).valid
-    return image if valid is None else np.where(valid[..., None], image, np.array(NO_DATA, np.uint8))
+    if valid is None:
+        return image
+    # A sliver is too narrow for that, and marking it would cover real pixels too.
+    wide = cv2.morphologyEx(~valid, cv2.MORPH_OPEN, np.ones((2 * STRIDE + 1,) * 2, np.uint8))
+    return np.where(wide[..., None], np.array(NO_DATA, np.uint8), image)
