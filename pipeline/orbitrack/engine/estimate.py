@@ -13,7 +13,7 @@ from orbitrack.tables.store import Published
 MAX_OPENED = 200
 """Beyond this many scenes, an even sample is opened, and stands for the rest by their bytes."""
 # Core seconds for a million pixels, on the processor of docs/benchmarks.md, until an output has timings.
-_DEFAULT_COST = {"jdt": 0.012, "hb-yolo": 0.06}
+_DEFAULT_COST = {"jdt": 0.008, "hb-yolo": 0.06}
 _DENSE_COST = 0.3
 
 
